@@ -1,0 +1,1 @@
+"""Batched TorchRL environments whose steps take time."""

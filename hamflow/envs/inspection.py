@@ -1,0 +1,108 @@
+"""Trying a problem's functions before training: their shapes, and how fast the drift moves."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from hamflow.actions import Box
+from hamflow.errors import SettingError
+from hamflow.problems import Problem
+
+
+def checked(problem: Problem) -> tuple[Problem, Tensor]:
+    """The problem with its results in the shapes that `Problem` states, and some initial states.
+
+    A function whose result has another shape, or is not finite, is refused by name.
+    """
+    generator = Generator().manual_seed(0)
+    start = problem.initial_state
+    first = _call("initial_state", "(count, generator)", start, 3, generator)
+    if first.ndim != 2 or len(first) != 3 or not first.is_floating_point():
+        raise SettingError(
+            f"initial_state(3, generator) returned {first.dtype} of shape {list(first.shape)}."
+            " Return floats of shape [count, number of states], also for a single state."
+        )
+    size = first.shape[1]
+    # A count that equals no other dimension, so that broadcasting cannot hide a wrong shape.
+    count = next(n for n in (61, 67, 71) if n not in (size, problem.actions.size))
+    states = start(count, generator)
+    actions = _random_actions(problem, states, generator)
+
+    def require(name: str, function: Callable[..., Tensor], arguments: int, *shapes: str) -> Tensor:
+        signature = ("(state)", "(state, action)")[arguments - 1]
+        result = _call(name, signature, function, *(states, actions)[:arguments])
+        if not any(_fits(result, shape, count, size) for shape in shapes):
+            raise SettingError(
+                f"For {count} states of size {size}, {name} returned shape {list(result.shape)}."
+                f" Return {' or '.join(f'[{shape}]' for shape in shapes)}, here with count ="
+                f" {count} and states = {size}."
+            )
+        return result
+
+    require("drift", problem.drift, 2, "count, states")
+    require("observe", problem.observe, 1, "count, features")
+    require("reward_rate", problem.reward_rate, 2, "count", "count, 1")
+    shapes = ("count, states", "count, states, noises", "count, 1", "states", "")
+    noise = require("diffusion", problem.diffusion, 2, *shapes)
+    lump, rate, diffusion = problem.terminal_reward, problem.reward_rate, problem.diffusion
+    if lump is not None:
+        require("terminal_reward", lump, 1, "count", "count, 1")
+    tidy = dataclasses.replace(
+        problem,
+        diffusion=diffusion if noise.ndim == 3 else lambda x, a: diffusion(x, a).expand_as(x),
+        reward_rate=lambda x, a: rate(x, a).reshape(-1),
+        terminal_reward=None if lump is None else lambda x: lump(x).reshape(-1),
+    )
+    return tidy, states
+
+
+def accurate_step(problem: Problem, states: Tensor) -> float:
+    """A fifth of the shortest time scale of the drift near `states`, in time units."""
+    generator = Generator().manual_seed(0)
+    actions = _random_actions(problem, states, generator)
+    reach = states.std(0) + states.abs().mean(0)
+    nudges = 1e-2 * torch.where(reach > 0, reach, 1.0)
+    here = problem.drift(states, actions)
+    columns = [
+        (problem.drift(states + nudge, actions) - here) / nudge.sum() for nudge in nudges.diag()
+    ]
+    # Eigenvalues do not depend on the units of the states, as a norm would.
+    jacobians = torch.stack(columns, -1)[: max(1, 2_000 // len(columns))].nan_to_num(0, 0, 0)
+    fastest = torch.linalg.eigvals(jacobians).abs().max().item()
+    return 0.2 / fastest if fastest > 0 else math.inf
+
+
+def _random_actions(problem: Problem, states: Tensor, generator: Generator) -> Tensor:
+    actions = problem.actions.random(len(states), generator)
+    return actions.to(states.dtype) if isinstance(problem.actions, Box) else actions
+
+
+def _fits(result: Tensor, shape: str, count: int, size: int) -> bool:
+    known = {"count": count, "states": size, "1": 1}
+    names = shape.split(", ") if shape else []
+    return len(names) == result.ndim and all(
+        known.get(name, length) == length for name, length in zip(names, result.shape, strict=True)
+    )
+
+
+def _call(name: str, signature: str, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    try:
+        result = function(*arguments)
+    except Exception as error:
+        given = [list(item.shape) for item in arguments if isinstance(item, Tensor)]
+        raise SettingError(
+            f"{name} raised {error!r}. It must be a function of {signature}"
+            + (f", and was given batched tensors of shapes {given}." if given else ".")
+        ) from error
+    if not isinstance(result, Tensor):
+        raise SettingError(f"{name} returned a {type(result).__name__}. Return a torch tensor.")
+    if not result.isfinite().all():
+        raise SettingError(
+            f"{name} is not finite at some initial states. Make it finite for every initial state"
+            " and every action within the bounds."
+        )
+    return result

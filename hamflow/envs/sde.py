@@ -1,0 +1,134 @@
+"""A controlled stochastic differential equation as a batched TorchRL environment."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from hamflow import clocks, integrators
+from hamflow.actions import Box
+from hamflow.envs import inspection
+from hamflow.envs.base import Hold, TimedEnv
+from hamflow.errors import DivergenceError, SettingError, require_positive
+from hamflow.problems import Problem
+
+MOST_SUBSTEPS = 10_000
+"""The most integration steps that the mean hold may take."""
+
+
+class SDEEnv(TimedEnv):
+    """Simulates a `Problem`, with the midpoint of each hold taken from the same noise path.
+
+    The last hold of an episode is cut so that the episode lasts exactly `episode_duration`. With
+    `terminates`, that is a horizon: the elapsed time is the last entry of the observation, the
+    terminal reward is paid as a lump, and nothing follows. Otherwise the episode is truncated.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        clock: clocks.Clock,
+        episode_duration: float,
+        *,
+        terminates: bool = False,
+        max_step: float | None = None,
+        lanes: int = 64,
+        seed: int = 0,
+    ) -> None:
+        require_positive("horizon" if terminates else "episode_duration", episode_duration)
+        mean_duration = clocks.mean_duration(clock)
+        self.problem, states = inspection.checked(problem)
+        if max_step is None:
+            max_step = min(mean_duration, inspection.accurate_step(self.problem, states))
+        require_positive("max_step", max_step)
+        if mean_duration / max_step > MOST_SUBSTEPS:
+            raise SettingError(
+                f"A mean hold of {mean_duration:.3g} takes over {MOST_SUBSTEPS:,} integration"
+                f" steps of {max_step:.3g}. Check that the drift and the clock use the same time"
+                " unit, or pass a larger max_step."
+            )
+        self.max_step = max_step
+        self.episode_duration = episode_duration
+        self.terminates = terminates
+        self._blank_state = torch.zeros_like(states[0])
+        size = self.problem.observe(states).shape[1] + terminates
+        super().__init__(size, problem.actions, clock, clocks.Regular(mean_duration), lanes, seed)
+
+    def _allocate(self) -> None:
+        self.state = self._blank_state.repeat(self.lanes, 1)
+        self.elapsed = torch.zeros(self.lanes, dtype=torch.float64)
+
+    def _restart(self, mask: Tensor) -> Tensor:
+        starts = self.problem.initial_state(int(mask.sum()), self.generator)
+        self.state = self.state.index_put((mask,), starts)
+        self.elapsed = self.elapsed.masked_fill(mask, 0.0)
+        return self._observe(self.state, self.elapsed)
+
+    def _hold(self, action: Tensor, duration: Tensor) -> Hold:
+        if isinstance(self.actions, Box):
+            low, high = self.state.new_tensor([self.actions.low, self.actions.high])
+            action = action.to(self.state.dtype).clamp(low, high)
+        left = self.episode_duration - self.elapsed
+        # The margin keeps rounding in the elapsed time from leaving a sliver of a last hold.
+        ended = left <= duration * (1 + 1e-6)
+        duration = torch.where(ended & (left > 0), left, duration)
+
+        half = duration / 2
+        rate = self.problem.reward_rate(self.state, action)
+        midpoint, first, rate = self._advance(self.state, action, half, rate)
+        state, second, rate = self._advance(midpoint, action, half, rate)
+        lump = torch.zeros_like(rate)
+        if self.problem.terminal_reward is not None and ended.any():
+            lump = torch.where(ended, self.problem.terminal_reward(state), 0.0)
+
+        hold = Hold(
+            observation=self._observe(state, self.elapsed + duration),
+            duration=duration,
+            reward=first + second + lump,
+            lump=lump,
+            reward_rate=rate,
+            midpoint=self._observe(midpoint, self.elapsed + half),
+            midpoint_duration=half,
+            midpoint_reward=first,
+            terminated=ended & self.terminates,
+            truncated=ended & (not self.terminates),
+        )
+        self._require_finite(hold, action)
+        self.state, self.elapsed = state, self.elapsed + duration
+        return hold
+
+    def _advance(
+        self, state: Tensor, action: Tensor, span: Tensor, rate: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The state after `span`, the reward earned on the way, and the last reward rate."""
+        count = math.ceil(span.max().item() / self.max_step - 1e-9)
+        step = (span / count).to(state.dtype).unsqueeze(-1)
+        deviation = step.sqrt()
+        total = rate / 2
+        for _ in range(count):
+            diffusion = self.problem.diffusion(state, action)
+            noise = torch.randn(self.lanes, diffusion.shape[-1], generator=self.generator)
+            state = integrators.heun_step(
+                self.problem.drift, diffusion, state, action, step, deviation * noise
+            )
+            rate = self.problem.reward_rate(state, action)
+            total = total + rate
+        return state, (total - rate / 2) * step.squeeze(-1), rate
+
+    def _observe(self, state: Tensor, elapsed: Tensor) -> Tensor:
+        features = self.problem.observe(state)
+        if self.terminates:
+            return torch.cat([features, elapsed.to(features.dtype).unsqueeze(-1)], -1)
+        return features
+
+    def _require_finite(self, hold: Hold, action: Tensor) -> None:
+        finite = (hold.observation.sum(-1) + hold.midpoint.sum(-1) + hold.reward).float().isfinite()
+        if not finite.all():
+            lane = int((~finite).nonzero()[0])
+            raise DivergenceError(
+                f"Lane {lane} gave an observation or a reward that is not finite, at time"
+                f" {self.elapsed[lane]:.6g} of its episode, from state {self.state[lane].tolist()}"
+                f" under action {action[lane].tolist()}. The transition was not stored. Check the"
+                " coefficients there; if the system is stiff or unstable, lower max_step"
+                f" (now {self.max_step:.3g}) or shorten the episodes."
+            )

@@ -1,0 +1,33 @@
+"""Names of the entries of a transition. All but the first two sit under `"next"`."""
+
+OBSERVATION = "observation"
+ACTION = "action"
+
+DURATION = "duration"
+"""How long the action was held, in time units."""
+REWARD = "reward"
+"""All that the hold earned, undiscounted: the integral of the reward rate, plus the lump."""
+LUMP = "lump"
+"""The part of the reward that was paid at once, at the end of the hold."""
+REWARD_RATE = "reward_rate"
+"""The reward rate at the end of the hold. It is reported, never learned from."""
+
+MIDPOINT = "midpoint"
+"""The observation part-way through the hold."""
+MIDPOINT_DURATION = "midpoint_duration"
+"""Time from the start of the hold to the midpoint, or 0 where the hold has none."""
+MIDPOINT_REWARD = "midpoint_reward"
+"""The integral of the reward rate up to the midpoint, undiscounted."""
+
+TERMINATED = "terminated"
+TRUNCATED = "truncated"
+DONE = "done"
+
+VALUE = "state_value"
+"""V, in reward × time."""
+RATE = "advantage_rate"
+"""The plain head of q, in reward."""
+CORRECTION = "rate_correction"
+"""The head that fits Richardson's estimate minus the plain one, in reward."""
+LOG_PROB = "action_log_prob"
+"""The log-density of a sampled action, in the user's action units."""

@@ -1,0 +1,45 @@
+"""A linear system with a quadratic cost, in any dimension."""
+
+import torch
+from torch import Generator, Tensor
+
+from hamflow.actions import Box
+from hamflow.errors import require_count
+from hamflow.problems.problem import Problem
+from hamflow.problems.task import LinearQuadratic, Task
+
+NOISE = 0.6
+ACTION_COST = 0.5
+
+
+def lq(states: int = 1) -> Task:
+    """A damped chain of `states` coupled states, every second one driven by an action."""
+    require_count("states", states, most=1_000)
+    identity = torch.eye(states, dtype=torch.float64)
+    above = torch.ones(states - 1, dtype=torch.float64).diag(1)
+    dynamics, control = above - above.T - 0.5 * identity, identity[:, ::2]
+    size = control.shape[1]
+
+    def drift(state: Tensor, action: Tensor) -> Tensor:
+        return state @ dynamics.T.to(state) + action @ control.T.to(state)
+
+    def diffusion(state: Tensor, action: Tensor) -> Tensor:
+        return torch.full_like(state, NOISE)
+
+    def reward_rate(state: Tensor, action: Tensor) -> Tensor:
+        return -(state.square().sum(-1) + ACTION_COST * action.square().sum(-1))
+
+    def start(count: int, generator: Generator) -> Tensor:
+        return torch.randn(count, states, generator=generator)
+
+    return Task(
+        Problem(drift, diffusion, reward_rate, start, Box((-5.0,) * size, (5.0,) * size)),
+        LinearQuadratic(
+            dynamics, control, NOISE * identity, identity, ACTION_COST * identity[:size, :size]
+        ),
+        temperature=0.2,
+        value_states=start,
+        return_states=start,
+        section=(-2.5 * identity[0], 2.5 * identity[0]),
+        section_label="first state" if states == 1 else "first state (the others at 0)",
+    )

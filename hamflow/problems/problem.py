@@ -1,0 +1,35 @@
+"""A control problem, written once for the simulator and for the reference solvers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Generator, Tensor
+
+from hamflow.actions import ActionSet
+
+StateSampler = Callable[[int, Generator], Tensor]
+
+
+def _whole_state(state: Tensor) -> Tensor:
+    return state
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Maximise ∫ e^(−βt) r(X, a) dt, where dX = b(X, a) dt + σ(X, a) dW in Itô's sense.
+
+    States are `[count, n]`. Actions are `[count, m]`, or `[count]` integers for `Choices`.
+    """
+
+    drift: Callable[[Tensor, Tensor], Tensor]
+    """b, per unit of time: `[count, n]`."""
+    diffusion: Callable[[Tensor, Tensor], Tensor]
+    """σ, per square root of time: a diagonal `[count, n]` or a matrix `[count, n, noises]`."""
+    reward_rate: Callable[[Tensor, Tensor], Tensor]
+    """r, per unit of time: `[count]`."""
+    initial_state: StateSampler
+    actions: ActionSet
+    observe: Callable[[Tensor], Tensor] = _whole_state
+    """The features of the state that an agent sees."""
+    terminal_reward: Callable[[Tensor], Tensor] | None = None
+    """The lump paid when a horizon is reached: `[count]`."""
