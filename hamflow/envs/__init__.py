@@ -1,1 +1,6 @@
 """Batched TorchRL environments whose steps take time."""
+
+from hamflow.envs.catalogue import from_sde, make
+from hamflow.envs.timed import TimedEnv
+
+__all__ = ["TimedEnv", "from_sde", "make"]

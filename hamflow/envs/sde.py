@@ -1,14 +1,14 @@
-"""A controlled stochastic differential equation as a batched TorchRL environment."""
+"""A controlled stochastic differential equation, simulated in many lanes."""
 
 import math
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from hamflow import clocks, integrators
+from hamflow import integrators
 from hamflow.actions import Box
 from hamflow.envs import inspection
-from hamflow.envs.base import Hold, TimedEnv
+from hamflow.envs.simulator import Hold, Simulator
 from hamflow.errors import DivergenceError, SettingError, require_positive
 from hamflow.problems import Problem
 
@@ -16,7 +16,7 @@ MOST_SUBSTEPS = 10_000
 """The most integration steps that the mean hold may take."""
 
 
-class SDEEnv(TimedEnv):
+class SDESimulator(Simulator):
     """Simulates a `Problem`, with the midpoint of each hold taken from the same noise path.
 
     The last hold of an episode is cut so that the episode lasts exactly `episode_duration`. With
@@ -27,16 +27,13 @@ class SDEEnv(TimedEnv):
     def __init__(
         self,
         problem: Problem,
-        clock: clocks.Clock,
+        mean_duration: float,
         episode_duration: float,
         *,
         terminates: bool = False,
         max_step: float | None = None,
-        lanes: int = 64,
-        seed: int = 0,
     ) -> None:
         require_positive("horizon" if terminates else "episode_duration", episode_duration)
-        mean_duration = clocks.mean_duration(clock)
         self.problem, states = inspection.checked(problem)
         if max_step is None:
             max_step = min(mean_duration, inspection.accurate_step(self.problem, states))
@@ -51,20 +48,22 @@ class SDEEnv(TimedEnv):
         self.episode_duration = episode_duration
         self.terminates = terminates
         self._blank_state = torch.zeros_like(states[0])
-        size = self.problem.observe(states).shape[1] + terminates
-        super().__init__(size, problem.actions, clock, clocks.Regular(mean_duration), lanes, seed)
+        self.observation_size = self.problem.observe(states).shape[1] + terminates
+        self.actions = problem.actions
+        self.regular_duration = mean_duration
 
-    def _allocate(self) -> None:
-        self.state = self._blank_state.repeat(self.lanes, 1)
-        self.elapsed = torch.zeros(self.lanes, dtype=torch.float64)
+    def allocate(self, lanes: int, generator: Generator) -> None:
+        self.generator = generator
+        self.state = self._blank_state.repeat(lanes, 1)
+        self.elapsed = torch.zeros(lanes, dtype=torch.float64)
 
-    def _restart(self, mask: Tensor) -> Tensor:
+    def restart(self, mask: Tensor) -> Tensor:
         starts = self.problem.initial_state(int(mask.sum()), self.generator)
         self.state = self.state.index_put((mask,), starts)
         self.elapsed = self.elapsed.masked_fill(mask, 0.0)
         return self._observe(self.state, self.elapsed)
 
-    def _hold(self, action: Tensor, duration: Tensor) -> Hold:
+    def hold(self, action: Tensor, duration: Tensor) -> Hold:
         if isinstance(self.actions, Box):
             low, high = self.state.new_tensor([self.actions.low, self.actions.high])
             action = action.to(self.state.dtype).clamp(low, high)
@@ -107,7 +106,7 @@ class SDEEnv(TimedEnv):
         total = rate / 2
         for _ in range(count):
             diffusion = self.problem.diffusion(state, action)
-            noise = torch.randn(self.lanes, diffusion.shape[-1], generator=self.generator)
+            noise = torch.randn(len(state), diffusion.shape[-1], generator=self.generator)
             state = integrators.heun_step(
                 self.problem.drift, diffusion, state, action, step, deviation * noise
             )

@@ -1,0 +1,130 @@
+"""Environments by name, and from a user's own equations."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hamflow import clocks
+from hamflow.actions import ActionSet, Box, Choices
+from hamflow.envs.sde import SDESimulator
+from hamflow.envs.timed import Origin, TimedEnv
+from hamflow.errors import SettingError, require_known
+from hamflow.integrators import Coefficient
+from hamflow.problems import TASKS, Problem, Task
+from hamflow.problems.problem import StateSampler
+
+
+def task_named(name: str, **options: Any) -> Task:
+    """The built-in task `name`, with options such as `states` for `lq`."""
+    require_known("task with an exact solution", name, TASKS)
+    known = inspect.signature(TASKS[name]).parameters
+    for option in options:
+        require_known(f"option of {name}", option, [*known, "clock", "episode_duration", "lanes"])
+    return TASKS[name](**options)
+
+
+def make(
+    name: str,
+    *,
+    clock: clocks.Clock | None = None,
+    episode_duration: float | None = None,
+    lanes: int = 64,
+    seed: int = 0,
+    **options: Any,
+) -> TimedEnv:
+    """A built-in task as a batched TorchRL environment. Its times are in seconds.
+
+    `clock` and `episode_duration` replace the task's own. `lq` takes `states`.
+    """
+    require_known("environment", name, TASKS)
+    task = task_named(name, **options)
+    clock = task.clock if clock is None else clock
+    duration = task.episode_duration if episode_duration is None else episode_duration
+    simulator = SDESimulator(task.problem, clocks.mean_duration(clock), duration)
+    recipe = options | {"episode_duration": duration}
+    origin = Origin(name, recipe, {"discount_rate": task.discount_rate})
+    return TimedEnv(simulator, clock, lanes, seed, origin)
+
+
+def from_sde(
+    *,
+    drift: Coefficient,
+    diffusion: Coefficient,
+    reward_rate: Coefficient,
+    initial_state: StateSampler,
+    clock: clocks.Clock,
+    action_low: Sequence[float] | None = None,
+    action_high: Sequence[float] | None = None,
+    action_count: int | None = None,
+    episode_duration: float | None = None,
+    horizon: float | None = None,
+    terminal_reward: Callable[[Tensor], Tensor] | None = None,
+    observe: Callable[[Tensor], Tensor] | None = None,
+    max_step: float | None = None,
+    lanes: int = 64,
+    seed: int = 0,
+) -> TimedEnv:
+    """The Itô equation dX = drift dt + diffusion dW as a batched TorchRL environment.
+
+    Every time is in your own unit, the same throughout.
+
+    Args:
+        drift: A function of batched `(state, action)`, returning `[count, states]`.
+        diffusion: Likewise; a diagonal `[count, states]` or a matrix `[count, states, noises]`.
+        reward_rate: Likewise; reward per unit of time, `[count]`.
+        initial_state: A function of a count and a `torch.Generator`, returning `[count, states]`.
+        clock: How long each action is held; see `hamflow.clocks`.
+        action_low: The lower bounds of continuous actions.
+        action_high: Their upper bounds.
+        action_count: In place of bounds, the number of discrete actions. They reach your
+            functions as `[count]` integers.
+        episode_duration: When an episode is cut short. The problem itself goes on for ever.
+        horizon: In place of that, when the problem ends. The elapsed time is then observed too.
+        terminal_reward: A function of the state, paid once at the horizon.
+        observe: The features of the state that the agent sees. By default, the state.
+        max_step: The longest integration step. By default it follows from the drift.
+        lanes: The size of the batch. `hamflow.train` chooses its own.
+        seed: Seeds the starts, the holds and the noise.
+    """
+    duration = episode_duration if horizon is None else horizon
+    if duration is None or (horizon is not None and episode_duration is not None):
+        raise SettingError(
+            "An episode needs exactly one end. Pass episode_duration= to cut an endless problem"
+            " into episodes, or horizon= for a problem that ends."
+        )
+    if terminal_reward is not None and horizon is None:
+        raise SettingError("terminal_reward is paid at a horizon, but there is none. Pass horizon=.")
+    problem = Problem(
+        drift,
+        diffusion,
+        reward_rate,
+        initial_state,
+        _action_set(action_low, action_high, action_count),
+        observe or Problem.observe,
+        terminal_reward,
+    )
+    simulator = SDESimulator(
+        problem,
+        clocks.mean_duration(clock),
+        duration,
+        terminates=horizon is not None,
+        max_step=max_step,
+    )
+    return TimedEnv(simulator, clock, lanes, seed)
+
+
+def _action_set(
+    low: Sequence[float] | None, high: Sequence[float] | None, count: int | None
+) -> ActionSet:
+    if count is not None and low is None and high is None:
+        return Choices(count)
+    if count is None and low is not None and high is not None:
+        bounds = (torch.as_tensor(side, dtype=torch.float64).flatten() for side in (low, high))
+        return Box(*(tuple(side.tolist()) for side in bounds))
+    raise SettingError(
+        "The actions need either bounds or a count. Pass finite action_low= and action_high= for"
+        " continuous actions, or action_count= alone for discrete ones."
+    )

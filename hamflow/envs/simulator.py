@@ -1,0 +1,50 @@
+"""What a system must offer to become a hamflow environment."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from torch import Generator, Tensor
+
+from hamflow.actions import ActionSet
+
+
+class Hold(NamedTuple):
+    """What holding one action did to each lane. Fields mean what `hamflow.keys` says.
+
+    Observations are `[lanes, size]` and the rest `[lanes]`.
+    """
+
+    observation: Tensor
+    duration: Tensor
+    reward: Tensor
+    lump: Tensor
+    reward_rate: Tensor
+    midpoint: Tensor
+    midpoint_duration: Tensor
+    midpoint_reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+
+
+class Simulator(ABC):
+    """Lanes of one system, which know nothing of TorchRL or of the clock."""
+
+    observation_size: int
+    actions: ActionSet
+    regular_duration: float
+    """The hold of this system's regular clock, in time units."""
+
+    @abstractmethod
+    def allocate(self, lanes: int, generator: Generator) -> None:
+        """Make new state for `lanes` lanes, whose randomness all comes from `generator`.
+
+        It is called on a shallow copy, so it must replace whatever the other methods write to.
+        """
+
+    @abstractmethod
+    def restart(self, mask: Tensor) -> Tensor:
+        """Begin an episode in the lanes of `mask`, and return the observations of all lanes."""
+
+    @abstractmethod
+    def hold(self, action: Tensor, duration: Tensor) -> Hold:
+        """Hold each lane's action for as near to its float64 `duration` as the system allows."""
