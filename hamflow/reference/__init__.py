@@ -1,0 +1,23 @@
+"""Exact solvers that judge a learner, and share no code with it."""
+
+from hamflow.errors import require_positive
+from hamflow.problems import LinearQuadratic, Task
+from hamflow.reference.grid_solution import GridSolution
+from hamflow.reference.refinement import AccuracyError, refine
+from hamflow.reference.riccati import RiccatiSolution
+from hamflow.reference.solution import Solution
+
+__all__ = ["AccuracyError", "Solution", "solve"]
+
+
+def solve(task: Task, temperature: float = 0.0, *, tolerance: float = 0.002) -> Solution:
+    """Solve the task's HJB equation: the hard one at temperature 0, the soft one above it.
+
+    A grid is refined until its measured error, as a share of V's range, is under `tolerance`.
+    """
+    require_positive("temperature", temperature, or_zero=True)
+    require_positive("discount_rate", task.discount_rate)
+    require_positive("tolerance", tolerance)
+    if isinstance(task.structure, LinearQuadratic):
+        return RiccatiSolution(task, task.structure, temperature)
+    return GridSolution(task, temperature, refine(task, task.structure, temperature, tolerance))
