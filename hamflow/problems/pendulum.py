@@ -41,7 +41,7 @@ def pendulum() -> Task:
     """The state is (θ, ω), with θ = 0 upright. An agent sees (cos θ, sin θ, ω)."""
     return Task(
         Problem(_drift, _diffusion, _reward_rate, _any_angle(7), Box((-2.0,), (2.0,)), _observe),
-        (Axis(-math.pi, math.pi, periodic=True), Axis(-11.0, 11.0)),
+        (Axis(-math.pi, math.pi, periodic=True), Axis(-10.0, 10.0)),
         temperature=0.5,
         value_states=_any_angle(6),
         return_states=_any_angle(1),

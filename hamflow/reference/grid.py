@@ -1,6 +1,5 @@
 """Evenly spaced nodes on a box of states, and smooth functions through values on them."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,19 +60,6 @@ class Grid:
         """Values at the nodes as an array in which periodic axes have both of their ends."""
         padding = [(0, int(axis.periodic)) for axis in self.axes]
         return np.pad(values.numpy().reshape(self.shape), padding, mode="wrap")
-
-    def interpolate(self, table: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """A closed table's multilinear value at each state, and its spread over that cell."""
-        position = self.position(state).nan_to_num()
-        cell = torch.minimum(position.floor(), position.new_tensor(self.cells) - 1)
-        strides = position.new_tensor(table.stride())
-        offsets = position.new_tensor(list(itertools.product((0, 1), repeat=len(self.axes))))
-        corners = table.take(((offsets @ strides)[:, None] + cell @ strides).long())
-        spread = corners.amax(0) - corners.amin(0)
-        for share in (position - cell).T:
-            below, above = corners.chunk(2)
-            corners = below.lerp(above, share)
-        return corners[0], spread
 
 
 class Spline:

@@ -7,17 +7,13 @@ from torch import Tensor
 
 from hamflow.actions import Choices
 from hamflow.problems import Task
-from hamflow.reference.grid import Grid
+from hamflow.reference.action_table import ActionTable
 from hamflow.reference.refinement import Refined
 from hamflow.reference.sampling import action_nodes, batches, coefficients, for_each
 from hamflow.reference.solution import Solution
 
 # Each zoom searches between the best action's neighbours, with a quarter of the spacing.
 ZOOMS, ZOOM_OFFSETS = 4, torch.linspace(-1, 1, 9, dtype=torch.float64)[:, None]
-# The cells along each axis of the table of best actions, by the number of states.
-TABLE_CELLS = {1: 2048, 2: 192}
-# Best actions further apart than this share of the bounds may belong to different modes.
-JUMP = 0.1
 DENSITY_PANELS = 64
 
 
@@ -28,8 +24,6 @@ class GridSolution(Solution):
         super().__init__(temperature, refined.error)
         self._problem, self._discount_rate = task.problem, task.discount_rate
         self._spline, self._actions = refined.value, refined.nodes.actions
-        axes = refined.value.grid.axes
-        self._table_grid = Grid(axes, (TABLE_CELLS[len(axes)],) * len(axes))
 
     def _value(self, state: Tensor) -> Tensor:
         return self._spline(state)
@@ -51,17 +45,12 @@ class GridSolution(Solution):
     def _act(self, state: Tensor) -> Tensor:
         if isinstance(self._problem.actions, Choices):
             return self._search(state)
-        # A search at every step of a simulation is slow, so interpolate where that is safe.
-        action, spread = self._table_grid.interpolate(self._table, state)
-        jumps = spread > JUMP * (self._actions[-1] - self._actions[0])
-        if jumps.any():
-            action[jumps] = self._search(state[jumps])[:, 0]
-        return action[:, None]
+        return self._table(state.detach())
 
     @cached_property
-    def _table(self) -> Tensor:
-        grid = self._table_grid
-        return torch.from_numpy(grid.closed(self._search(grid.nodes())))
+    def _table(self) -> ActionTable:
+        width = float(self._actions[-1] - self._actions[0])
+        return ActionTable(self._spline.grid.axes, self._search, width)
 
     def _search(self, state: Tensor) -> Tensor:
         parts = batches(len(state), len(self._actions))

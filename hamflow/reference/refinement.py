@@ -20,7 +20,7 @@ PROBES = 4096
 MOST_NODES, MOST_PAIRS = 600_000, 25_000_000
 # On the first grid, by the number of states: the cells along an axis that is upwinded, those along
 # an axis with central differences, and the panels of actions.
-FIRST_SIZES = {1: (256, 256, 32), 2: (32, 80, 4)}
+FIRST_SIZES = {1: (256, 256, 32), 2: (24, 100, 4)}
 
 
 class AccuracyError(HamflowError, RuntimeError):
