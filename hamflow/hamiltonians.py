@@ -13,6 +13,13 @@ def hard(rate: Tensor) -> Tensor:
     return rate.amax(-1)
 
 
+def parabola_peak(left: Tensor, centre: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """Height and place of the maximum on [−1, 1] of the parabola through rates at −1, 0 and 1."""
+    slope, bend = (right - left) / 2, left + right - 2 * centre
+    place = torch.where(bend < 0, -slope / bend, slope.sign()).clamp(-1, 1)
+    return centre + place * (slope + bend * place / 2), place
+
+
 def soft(rate: Tensor, temperature: Tensor | float, log_weight: Tensor | float = 0.0) -> Tensor:
     """α log ∫ exp(q/α) da. A tensor of temperatures holds one for each row."""
     per_node = temperature.unsqueeze(-1) if isinstance(temperature, Tensor) else temperature

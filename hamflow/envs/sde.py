@@ -51,6 +51,7 @@ class SDESimulator(Simulator):
         self.observation_size = self.problem.observe(states).shape[1] + terminates
         self.actions = problem.actions
         self.regular_duration = mean_duration
+        self.horizon = episode_duration if terminates else None
 
     def allocate(self, lanes: int, generator: Generator) -> None:
         self.generator = generator

@@ -1,0 +1,127 @@
+"""What every algorithm provides: settings, networks, a loss and a way to explore."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+from tensordict.nn import TensorDictModuleBase
+from torchrl.objectives import LossModule
+
+from hamflow.actions import ActionSet
+from hamflow.data import Scales
+from hamflow.envs.timed import MOST_LANES
+from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.modules.model import Model
+
+MOST_REPLAY_BYTES = 2**35
+STEPS_PER_ROUND = 16
+"""How many decisions each lane takes between one run of updates and the next."""
+
+
+@dataclass(frozen=True)
+class System:
+    """All that an algorithm may know of a problem before it trains."""
+
+    observation_size: int
+    actions: ActionSet
+    scales: Scales
+
+    @property
+    def row_bytes(self) -> int:
+        """The memory that one transition takes in replay."""
+        action_size = getattr(self.actions, "low", (0,))
+        return 4 * (3 * self.observation_size + len(action_size) + 8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ABC):
+    """An algorithm and its settings. Those left at 0 follow from the problem and the budget."""
+
+    discount_rate: float
+    """β, per unit of time. Built-in tasks bring their own."""
+    decisions: int = 0
+    """The budget: transitions collected over all lanes, rounded up to a whole round."""
+    updates: int = 0
+    """Gradient steps, spread evenly over the decisions."""
+    seed: int = 0
+    """The same seed and settings give the same run on the same machine."""
+    lanes: int = 0
+    """Copies of the environment that are stepped together."""
+    batch_size: int = 512
+    """Transitions in each update."""
+    learning_rate: float = 3e-3
+    """Adam's peak rate. It decays to zero by the last update."""
+    polyak_rate: float = 0.0
+    """How far each update moves a target network towards the trained one."""
+    replay_capacity: int = 0
+    """Transitions kept."""
+    width: int = 0
+    """Units in each hidden layer."""
+    depth: int = 3
+    """Hidden layers."""
+    compile: bool | None = None
+    """Whether to compile the update to machine code. By default, when the run is long enough."""
+    threads: int = 1
+    """Processor threads. Results depend on their number in the last digits."""
+    evaluations: int = 20
+    """Rows in progress.csv."""
+    evaluation_episodes: int = 20
+    """Episodes behind each row."""
+    allow_unstable: bool = False
+    """Accept an effective flow step above the mean duration."""
+
+    def __post_init__(self) -> None:
+        require_positive("discount_rate", self.discount_rate, or_zero=True)
+        require_positive("learning_rate", self.learning_rate)
+        require_share("polyak_rate", self.polyak_rate)
+        for name in ("decisions", "updates", "seed", "replay_capacity"):
+            require_count(name, getattr(self, name), least=0)
+        require_count("lanes", self.lanes, least=0, most=MOST_LANES)
+        require_count("width", self.width, least=0, most=8_192)
+        require_count("depth", self.depth, most=32)
+        require_count("threads", self.threads, most=1_024)
+        for name in ("batch_size", "evaluations", "evaluation_episodes"):
+            require_count(name, getattr(self, name), most=1_000_000)
+
+    @property
+    def decisions_per_round(self) -> int:
+        """The `frames_per_batch` of the collector."""
+        return self.lanes * STEPS_PER_ROUND
+
+    @property
+    def total_decisions(self) -> int:
+        """The `total_frames` of the collector."""
+        return -(-self.decisions // self.decisions_per_round) * self.decisions_per_round
+
+    @abstractmethod
+    def resolve(self, system: System) -> Self:
+        """These settings with nothing left to follow from the problem, checked against it."""
+
+    @abstractmethod
+    def model(self, system: System) -> Model:
+        """New networks."""
+
+    @abstractmethod
+    def loss(self, model: Model, system: System) -> LossModule:
+        """The loss that trains `model`."""
+
+    @abstractmethod
+    def explorer(self, model: Model) -> TensorDictModuleBase:
+        """The policy that collects data."""
+
+    def _capacity(self, system: System, decisions: int) -> int:
+        """The capacity asked for, or else the whole run as far as it fits in half a gigabyte."""
+        capacity = min(decisions, self.replay_capacity or 2**29 // system.row_bytes)
+        if capacity * system.row_bytes > MOST_REPLAY_BYTES:
+            raise SettingError(
+                f"A replay of {capacity:,} transitions takes over {MOST_REPLAY_BYTES >> 30} GiB."
+                f" Pass a replay_capacity of {MOST_REPLAY_BYTES // system.row_bytes:,} or less."
+            )
+        return capacity
+
+
+def require_share(name: str, value: float) -> None:
+    """Refuse anything but a number from 0 to 1."""
+    require_positive(name, value, or_zero=True)
+    if value > 1:
+        raise SettingError(f"{name} is {value}, but it is a share. Pass a number from 0 to 1.")

@@ -1,0 +1,91 @@
+"""`picard`: the decoupled Picard–Hamiltonian flow, V ⇒ q ⇒ V."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+from hamflow import flow
+from hamflow.algorithms.base import Settings, System, require_share
+from hamflow.errors import require_positive
+from hamflow.modules.decoupled import DecoupledModel
+from hamflow.modules.exploration import Explorer
+from hamflow.modules.model import Model
+from hamflow.objectives import PicardLoss
+
+FLOW_LOOKAHEADS = 40
+"""The flow forgets its start within a few lookaheads. By default a run lasts this many."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Picard(Settings):
+    """The decoupled value flow, hard or soft, with Richardson's correction."""
+
+    temperature: float = 0.0
+    """α, in reward per unit of time. 0 gives the hard flow."""
+    flow_step: float = 0.0
+    """τ, in time units. By default the mean duration."""
+    richardson: bool = True
+    """Correct V and q towards continuous time, wherever a hold has a midpoint."""
+    literal: bool = False
+    """Run the iteration as first published, for study. It can diverge."""
+    random_share: float = 0.5
+    """The share of training decisions that are uniform."""
+    exploration_noise: float = 0.1
+    """The deviation of the noise on the other decisions, as a share of half the action range."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("temperature", "flow_step", "exploration_noise"):
+            require_positive(name, getattr(self, name), or_zero=True)
+        require_share("random_share", self.random_share)
+
+    def resolve(self, system: System) -> Self:
+        hold, lookahead = system.scales.mean_duration, system.scales.lookahead
+        decisions = self.decisions or 4_000_000
+        flow_step = self.flow_step or hold
+        fastest_rate = self.polyak_rate or min(0.5, hold / flow_step)
+        enough = math.ceil(10 * lookahead / (flow_step * fastest_rate))
+        updates = self.updates or max(decisions // 256, 3_000, enough)
+        polyak_rate = self.polyak_rate or min(
+            fastest_rate, max(0.01, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
+        )
+        if not self.allow_unstable:
+            flow.require_stable_step(flow_step, polyak_rate, hold)
+        return replace(
+            self,
+            decisions=decisions,
+            updates=updates,
+            lanes=self.lanes or max(1, min(2_048, decisions // 1_000)),
+            replay_capacity=self._capacity(system, decisions),
+            flow_step=flow_step,
+            polyak_rate=polyak_rate,
+            width=self.width or 64,
+        )
+
+    def model(self, system: System) -> DecoupledModel:
+        return DecoupledModel(
+            system.observation_size,
+            system.actions,
+            system.scales,
+            temperature=self.temperature,
+            corrected=self.richardson and not self.literal,
+            width=self.width,
+            depth=self.depth,
+        )
+
+    def loss(self, model: Model, system: System) -> PicardLoss:
+        return PicardLoss(
+            model.value_network,
+            model.rate_network,
+            model.actor_network,
+            actions=system.actions,
+            discount_rate=self.discount_rate,
+            flow_step=self.flow_step,
+            temperature=self.temperature,
+            richardson=self.richardson,
+            reward_scale=system.scales.reward_spread,
+            literal=self.literal,
+        )
+
+    def explorer(self, model: Model) -> Explorer:
+        return Explorer(model, self.random_share, self.exploration_noise)

@@ -1,0 +1,7 @@
+"""Replay, and the scales of a problem."""
+
+from hamflow.data.sampler import DurationSampler
+from hamflow.data.scales import Scales
+from hamflow.data.storage import PackedStorage
+
+__all__ = ["DurationSampler", "PackedStorage", "Scales"]

@@ -1,0 +1,90 @@
+"""Replay storage that keeps each transition in one row of one tensor."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Storage
+
+from hamflow import keys
+from hamflow.errors import require_count
+
+TRANSITION_KEYS = (
+    keys.OBSERVATION,
+    keys.ACTION,
+    ("next", keys.OBSERVATION),
+    ("next", keys.DURATION),
+    ("next", keys.REWARD),
+    ("next", keys.LUMP),
+    ("next", keys.MIDPOINT),
+    ("next", keys.MIDPOINT_DURATION),
+    ("next", keys.MIDPOINT_REWARD),
+    ("next", keys.TERMINATED),
+)
+"""What the losses read."""
+
+
+class PackedStorage(Storage):
+    """A TorchRL storage of flat transitions, for a `ReplayBuffer`.
+
+    A sampled row costs one trip to memory, where a tensor for each key costs ten. It keeps those
+    of `TRANSITION_KEYS` that the first batch has, as float32, and returns them in their own dtype.
+    """
+
+    def __init__(self, max_size: int) -> None:
+        require_count("The replay capacity", max_size)
+        # Otherwise TorchRL keeps its counters in locked shared memory, for other processes.
+        super().__init__(max_size, compilable=True)
+        self._empty()
+
+    def set(self, cursor: int | Tensor, data: TensorDictBase, *, set_cursor: bool = True) -> None:
+        index = torch.as_tensor(cursor).reshape(-1)
+        if data.numel() != len(index):
+            raise ValueError(
+                f"PackedStorage takes flat transitions, but got batch size {list(data.shape)}."
+                " Pass batch.reshape(-1)."
+            )
+        data = data.reshape(-1)
+        if not self._blanks:
+            found = {key: data.get(key, None) for key in TRANSITION_KEYS}
+            self._blanks = {k: torch.zeros_like(v[0]) for k, v in found.items() if v is not None}
+            width = sum(blank.numel() for blank in self._blanks.values())
+            self._rows = torch.empty(self.max_size, width)
+        rows = torch.cat([data.get(key).reshape(len(index), -1).float() for key in self._blanks], 1)
+        # Of a batch longer than the ring, only the newest rows survive.
+        self._rows[index[-self.max_size :]] = rows[-self.max_size :].detach()
+        self._length = max(self._length, int(index.max()) + 1)
+
+    def get(self, index: int | slice | Tensor) -> TensorDictBase:
+        rows = self._rows[: self._length]
+        if isinstance(index, Tensor) and index.ndim == 1 and index.dtype == torch.long:
+            rows = rows.index_select(0, index)
+        else:
+            rows = rows[index]
+        columns = rows.split([blank.numel() for blank in self._blanks.values()], -1)
+        batch_size = rows.shape[:-1]
+        entries = {
+            key: column.reshape((*batch_size, *blank.shape)).to(blank.dtype)
+            for (key, blank), column in zip(self._blanks.items(), columns, strict=True)
+        }
+        return TensorDict(entries, batch_size)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def contains(self, item: int | Tensor) -> bool | Tensor:
+        return (item >= 0) & (item < self._length)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"transitions": self.get(slice(None)).clone() if self._length else None}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._empty()
+        if (transitions := state_dict["transitions"]) is not None:
+            self.set(torch.arange(len(transitions)), transitions)
+
+    def _empty(self) -> None:
+        self._blanks: dict[Any, Tensor] = {}
+        self._rows = torch.empty(0, 0)
+        self._length = 0

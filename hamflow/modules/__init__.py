@@ -1,0 +1,1 @@
+"""Networks and policies. They take raw observations and work in the user's units."""

@@ -1,0 +1,64 @@
+"""Policies as networks, for action sets too large to search."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from hamflow.actions import Box
+from hamflow.modules.layers import ActionScale
+
+LOG_DEVIATION_RANGE = (-8.0, 1.0)
+
+
+def squashed_log_prob(raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tensor:
+    """Log-density of tanh(raw) on [−1, 1], where raw = mean + deviation × noise.
+
+    It never inverts tanh, so it stays right where the action has rounded to a bound.
+    """
+    log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
+    gaussian = -0.5 * noise.square() - log_deviation - 0.5 * math.log(2 * math.pi)
+    return (gaussian - log_slope).sum(-1)
+
+
+class SquashedGaussian(nn.Module):
+    """A Gaussian passed through tanh into a box. `body` gives its mean and its spread."""
+
+    def __init__(self, body: nn.Module, box: Box, *, stochastic: bool) -> None:
+        super().__init__()
+        self.body = body
+        self.scale = ActionScale(box)
+        self.stochastic = stochastic
+
+    def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """An action that gradients pass through, and its log-density in the user's units.
+
+        An actor that is not stochastic gives its mode, and 0.
+        """
+        if not self.stochastic:
+            action = self.mode(observation)
+            return action, torch.zeros_like(action[..., 0])
+        mean, log_deviation = self._gaussian(observation)
+        noise = torch.randn(mean.shape, dtype=mean.dtype, device=mean.device)
+        raw = mean + log_deviation.exp() * noise
+        return self.scale.from_unit(raw.tanh()), self._log_prob(raw, noise, log_deviation)
+
+    def mode(self, observation: Tensor) -> Tensor:
+        """The action without noise."""
+        return self.scale.from_unit(self._gaussian(observation)[0].tanh())
+
+    def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
+        """The log-density of a given action within the bounds, in the user's units."""
+        mean, log_deviation = self._gaussian(observation)
+        edge = 1 - torch.finfo(action.dtype).eps
+        raw = self.scale.to_unit(action).clamp(-edge, edge).atanh()
+        return self._log_prob(raw, (raw - mean) / log_deviation.exp(), log_deviation)
+
+    def _gaussian(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        mean, spread = self.body(observation).chunk(2, -1)
+        least, most = LOG_DEVIATION_RANGE
+        return mean, least + (most - least) * (spread + 1.5).sigmoid()
+
+    def _log_prob(self, raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tensor:
+        return squashed_log_prob(raw, noise, log_deviation) - self.scale.radius.log().sum()

@@ -1,0 +1,103 @@
+"""Networks for the value V and the advantage rate q."""
+
+import torch
+from torch import Tensor, nn
+
+from hamflow.actions import ActionSet, Box
+from hamflow.modules.layers import ActionScale, Normalizer, mlp
+
+LEARNED_FEATURES = 12
+
+
+class ValueNetwork(nn.Module):
+    """V(x) = offset + scale × network(x), of shape `[..., 1]`, in reward × time."""
+
+    def __init__(
+        self, normalizer: Normalizer, offset: float, scale: float, width: int, depth: int
+    ) -> None:
+        super().__init__()
+        self.body = nn.Sequential(normalizer, mlp(normalizer.size, 1, width, depth))
+        self.offset, self.scale = offset, scale
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.offset + self.scale * self.body(observation)
+
+
+class BoxFeatures(nn.Module):
+    """Features of a continuous action: 1, the action, its squares, and some that are learned."""
+
+    def __init__(self, box: Box) -> None:
+        super().__init__()
+        self.scale = ActionScale(box)
+        learned = LEARNED_FEATURES + box.size
+        self.size = 1 + 2 * box.size + learned
+        self.first = nn.Linear(box.size, 32)
+        self.second = nn.Linear(32, learned)
+        # Bends spread over the whole box, so that shapes with several modes are within reach.
+        nn.init.normal_(self.first.weight, std=3 / box.size**0.5)
+        nn.init.uniform_(self.first.bias, -2, 2)
+
+    def forward(self, action: Tensor) -> Tensor:
+        unit = self.scale.to_unit(action)
+        learned = self.second(self.first(unit).tanh())
+        return torch.cat([torch.ones_like(unit[..., :1]), unit, unit.square(), learned], -1)
+
+
+class ChoiceFeatures(nn.Module):
+    """Features of a discrete action: 1, and which action it is."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.size = 1 + count
+
+    def forward(self, action: Tensor) -> Tensor:
+        choices = torch.arange(-1, self.size - 1, device=action.device)
+        return ((action.unsqueeze(-1) == choices) | (choices < 0)).float()
+
+
+class RateNetwork(nn.Module):
+    """q(x, a) = φ(x)·ψ(a) and its Richardson correction, each of shape `[..., 1]`, in reward.
+
+    ψ is learned, so q takes any shape in the action. It needs few features, because the generator
+    is linear in the drift. Searching K actions in B states then costs B + K network passes, not BK.
+    """
+
+    def __init__(
+        self,
+        normalizer: Normalizer,
+        actions: ActionSet,
+        scale: float,
+        correction_scale: float,
+        width: int,
+        depth: int,
+    ) -> None:
+        super().__init__()
+        self.features = (
+            BoxFeatures(actions) if isinstance(actions, Box) else ChoiceFeatures(actions.size)
+        )
+        outputs = 2 * self.features.size
+        self.body = nn.Sequential(normalizer, mlp(normalizer.size, outputs, width, depth))
+        self.scales = (scale, correction_scale)
+
+    def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        weights = self.body(_unexpanded(observation, observation.ndim - 1)).chunk(2, -1)
+        features = self.features(_unexpanded(action, observation.ndim - 1)).to(weights[0].dtype)
+        rate, correction = (
+            (scale * _dot(head, features)).expand(observation.shape[:-1]).unsqueeze(-1)
+            for scale, head in zip(self.scales, weights, strict=True)
+        )
+        return rate, correction
+
+
+def _unexpanded(tensor: Tensor, batch_dims: int) -> Tensor:
+    """Undo `expand` along the batch axes, so that nothing is computed twice."""
+    for axis in range(batch_dims):
+        if tensor.stride(axis) == 0 and tensor.shape[axis] > 1:
+            tensor = tensor.narrow(axis, 0, 1)
+    return tensor
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    if left.shape == right.shape:
+        return (left * right).sum(-1)
+    return torch.einsum("...f,...f->...", left, right)

@@ -1,0 +1,89 @@
+"""The networks of the decoupled flow: V, q, and a way to find the best action."""
+
+from tensordict.nn import TensorDictModule
+from torch import Tensor, nn
+
+from hamflow import hamiltonians, keys
+from hamflow.actions import ActionSet, Box
+from hamflow.data import Scales
+from hamflow.modules.actors import SquashedGaussian
+from hamflow.modules.critics import RateNetwork, ValueNetwork
+from hamflow.modules.grid import ActionGrid, fits_grid
+from hamflow.modules.layers import mlp
+from hamflow.modules.model import Model
+
+FINE_NODES = {1: 513, 2: 65}
+"""Nodes on each axis for the soft policy's density, which may be much narrower than the box."""
+
+
+class DecoupledModel(Model):
+    """`value_network`, `rate_network` and `actor_network` are what `PicardLoss` takes.
+
+    The policy acts on the plain head of q, which is the less noisy and aims at the best action to
+    hold. The reported q has the Richardson correction added.
+    """
+
+    def __init__(
+        self,
+        observation_size: int,
+        actions: ActionSet,
+        scales: Scales,
+        *,
+        temperature: float,
+        corrected: bool,
+        width: int,
+        depth: int,
+    ) -> None:
+        super().__init__(observation_size, actions)
+        self.temperature = temperature
+        spread, lookahead = scales.reward_spread, scales.lookahead
+        value = ValueNetwork(
+            self.normalizer, scales.reward_mean * lookahead, spread * lookahead, width, depth
+        )
+        # The correction is O(u) and its noise O(1/√u), so it should move less as holds shorten.
+        correction_scale = corrected * spread * min(1.0, 2 * scales.mean_duration / lookahead)
+        rate = RateNetwork(self.normalizer, actions, spread, correction_scale, width, depth)
+        self.value_network = TensorDictModule(value, [keys.OBSERVATION], [keys.VALUE])
+        self.rate_network = TensorDictModule(
+            rate, [keys.OBSERVATION, keys.ACTION], [keys.RATE, keys.CORRECTION]
+        )
+        self.actor_network = None
+        if fits_grid(actions):
+            self.grid = ActionGrid(actions)
+            self.fine_grid = ActionGrid(actions, FINE_NODES.get(actions.size))
+        elif isinstance(actions, Box):
+            body = mlp(observation_size, 2 * actions.size, width, depth - 1 or 1)
+            actor = SquashedGaussian(
+                nn.Sequential(self.normalizer, body), actions, stochastic=temperature > 0
+            )
+            self.actor_network = TensorDictModule(
+                actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]
+            )
+
+    def act(self, observation: Tensor) -> Tensor:
+        if self.actor_network is not None:
+            return self.actor_network.module.mode(observation)
+        return self.grid.peak(self._plain_rate(*self.grid.pairs(observation)))[1]
+
+    def value(self, observation: Tensor) -> Tensor:
+        return self.value_network.module(observation).squeeze(-1)
+
+    def advantage_rate(self, observation: Tensor, action: Tensor) -> Tensor:
+        rate, correction = self.rate_network.module(observation, action)
+        return (rate + correction).squeeze(-1)
+
+    def sample(self, observation: Tensor) -> Tensor:
+        if self.actor_network is not None:
+            return self.actor_network.module(observation)[0]
+        rates = self._plain_rate(*self.fine_grid.pairs(observation))
+        return self.fine_grid.sample(rates, self.temperature)
+
+    def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
+        if self.actor_network is not None:
+            return self.actor_network.module.log_prob(observation, action)
+        rates = self._plain_rate(*self.fine_grid.pairs(observation))
+        hamiltonian = hamiltonians.soft(rates, self.temperature, self.fine_grid.log_weight)
+        return (self._plain_rate(observation, action) - hamiltonian) / self.temperature
+
+    def _plain_rate(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self.rate_network.module(observation, action)[0].squeeze(-1)

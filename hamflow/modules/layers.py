@@ -1,0 +1,76 @@
+"""The parts that every network is made of."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from hamflow.actions import Box
+
+
+def mlp(inputs: int, outputs: int, width: int, depth: int) -> nn.Sequential:
+    """`depth` smooth hidden layers, and a last layer that starts near zero."""
+    layers: list[nn.Module] = []
+    for fan_in, fan_out in pairwise([inputs] + [width] * depth):
+        layers += [nn.Linear(fan_in, fan_out), nn.SiLU()]
+    head = nn.Linear(width, outputs)
+    with torch.no_grad():
+        head.weight.mul_(0.1)
+        head.bias.zero_()
+    return nn.Sequential(*layers, head)
+
+
+class Normalizer(nn.Module):
+    """Centres and scales observations by the statistics of all that it has been shown."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return (observation - self.mean) * self.scale
+
+    @torch.no_grad()
+    def include(self, observations: Tensor) -> None:
+        """Add a batch to the statistics."""
+        rows = observations.reshape(-1, self.size).double()
+        self.count += len(rows)
+        share, shift = len(rows) / self.count, rows.mean(0) - self.mean
+        self.variance.lerp_(rows.var(0, correction=0), share)
+        self.variance += share * (1 - share) * shift.square() * (share < 1)
+        self.mean += share * shift
+        # An entry that has not varied beyond rounding is not magnified.
+        deviation = self.variance.sqrt()
+        size = torch.where(self.mean != 0, self.mean.abs(), 1.0)
+        self.scale.copy_(1 / torch.where(deviation > 1e-6 * self.mean.abs(), deviation, size))
+
+
+class ActionScale(nn.Module):
+    """Maps between a box of actions and [−1, 1]."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, box: Box) -> None:
+        super().__init__()
+        self.register_buffer("low", torch.tensor(box.low))
+        self.register_buffer("high", torch.tensor(box.high))
+
+    @property
+    def radius(self) -> Tensor:
+        return (self.high - self.low) / 2
+
+    def to_unit(self, action: Tensor) -> Tensor:
+        return (action - self.low) / self.radius - 1
+
+    def from_unit(self, unit: Tensor) -> Tensor:
+        return torch.lerp(self.low, self.high, (unit + 1) / 2)

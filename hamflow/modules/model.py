@@ -1,0 +1,40 @@
+"""What the networks of every algorithm answer."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+from hamflow.actions import ActionSet
+from hamflow.modules.layers import Normalizer
+
+
+class Model(nn.Module, ABC):
+    """All the networks of one agent. Methods take raw observations `[rows, size]`."""
+
+    temperature: float
+    """α, in reward per unit of time. It is 0 where the policy is deterministic."""
+
+    def __init__(self, observation_size: int, actions: ActionSet) -> None:
+        super().__init__()
+        self.actions = actions
+        self.normalizer = Normalizer(observation_size)
+
+    @abstractmethod
+    def act(self, observation: Tensor) -> Tensor:
+        """The best action, or the mode of a soft policy."""
+
+    @abstractmethod
+    def value(self, observation: Tensor) -> Tensor:
+        """V, `[rows]`, in reward × time."""
+
+    @abstractmethod
+    def advantage_rate(self, observation: Tensor, action: Tensor) -> Tensor:
+        """q, `[rows]`, in reward."""
+
+    @abstractmethod
+    def sample(self, observation: Tensor) -> Tensor:
+        """An action from the soft policy."""
+
+    @abstractmethod
+    def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
+        """The soft policy's log-density, `[rows]`, in the user's action units."""

@@ -1,0 +1,90 @@
+"""How far an agent is from the exact solution of a built-in task."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Generator, Tensor
+
+from hamflow import reference
+from hamflow.actions import Box
+from hamflow.envs.sde import SDESimulator
+from hamflow.problems import Task
+from hamflow.training.agent import Agent
+
+STATES = 16_384
+EPISODES = 4_096
+EPISODE_DURATION = 8.0
+HOLD = 0.02
+
+
+class Judge:
+    """Compares agents with the reference solution of `task` at one temperature."""
+
+    def __init__(self, task: Task, temperature: float) -> None:
+        self.task, self.temperature = task, temperature
+        self.solution = reference.solve(task, temperature)
+        self.states = task.value_states(STATES, Generator().manual_seed(0))
+        self.observations = task.problem.observe(self.states)
+        self.values = self.solution.value(self.states)
+        low, high = self.values.quantile(torch.tensor([task.value_tail, 1 - task.value_tail]))
+        self.value_range = (high - low).item()
+
+    def measure(self, agent: Agent) -> dict[str, float]:
+        """Every figure that applies to `agent`."""
+        figures = {"value_error": self.value_error(agent), "return_gap": self.return_gap(agent)}
+        if self.temperature > 0:
+            figures["total_variation"] = self.total_variation(agent)
+        return figures
+
+    def value_error(self, agent: Agent) -> float:
+        """The root mean square of V − V_ref, as a share of the range of V_ref."""
+        error = agent.value(self.observations) - self.values
+        return error.square().mean().sqrt().item() / self.value_range
+
+    def rate_error(self, agent: Agent) -> float:
+        """The root mean square of q − q_ref at uniform actions, as a share of q_ref's deviation."""
+        actions = self.task.problem.actions.random(STATES, Generator().manual_seed(1))
+        exact = self.solution.advantage_rate(self.states, actions)
+        error = agent.advantage_rate(self.observations, actions) - exact
+        return (error.square().mean().sqrt() / exact.std()).item()
+
+    def return_gap(self, agent: Agent) -> float:
+        """|J_ref − J|/(J_ref − J_zero), all three under the same noise."""
+        best, idle = self._yardsticks
+        earned = self._discounted_return(lambda x: agent.act(self.task.problem.observe(x)))
+        return abs(best - earned) / (best - idle)
+
+    def total_variation(self, agent: Agent) -> float:
+        """The mean total variation between the agent's and the exact Boltzmann policy."""
+        # ½∫|π − π_ref| = E_π max(0, 1 − π_ref/π), which needs no grid in any dimension.
+        states, observations = self.states.repeat(2, 1), self.observations.repeat(2, 1)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            actions = agent.sample(observations)
+        log_ratio = self.solution.log_prob(states, actions) - agent.log_prob(observations, actions)
+        return (1 - log_ratio.exp()).clamp(min=0).mean().item()
+
+    @cached_property
+    def _yardsticks(self) -> tuple[float, float]:
+        """The returns of the exact policy and of doing nothing."""
+        actions = self.task.problem.actions
+        assert isinstance(actions, Box)
+        idle = torch.zeros(EPISODES, actions.size)
+        return self._discounted_return(self.solution.act), self._discounted_return(lambda _: idle)
+
+    def _discounted_return(self, policy: Callable[[Tensor], Tensor]) -> float:
+        problem = dataclasses.replace(self.task.problem, initial_state=self.task.return_states)
+        system = SDESimulator(problem, HOLD, EPISODE_DURATION)
+        system.allocate(EPISODES, Generator().manual_seed(2))
+        system.restart(torch.ones(EPISODES, dtype=torch.bool))
+        duration = torch.full((EPISODES,), HOLD, dtype=torch.float64)
+        rewards = torch.stack(
+            [
+                system.hold(policy(system.state), duration).reward.mean()
+                for _ in range(round(EPISODE_DURATION / HOLD))
+            ]
+        )
+        times = HOLD * (torch.arange(len(rewards)) + 0.5)
+        return (rewards.double() * torch.exp(-self.task.discount_rate * times)).sum().item()

@@ -1,0 +1,51 @@
+"""Turning a function of tensors, backward pass included, into one fast call."""
+
+import shutil
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.passes.dialect.common.cse_pass import CSEPass, rand_ops
+
+TensorFunction = Callable[..., Sequence[Tensor]]
+
+_OPTIONS = {
+    # These four cut a cold start from about 35 s to 12 s on two cores.
+    "compile_threads": 1,
+    "cpp.vec_isa_ok": True,
+    "cpp_cache_precompile_headers": False,
+    "cpp_wrapper": True,
+    # Draw the same random numbers as eager code.
+    "fallback_random": True,
+}
+
+
+def has_compiler() -> bool:
+    """Whether the C++ compiler that torch would call is installed."""
+    from torch._inductor import config
+
+    return any(name and shutil.which(name) for name in config.cpp.cxx)
+
+
+def compiled(function: TensorFunction, example: Sequence[Tensor], native: bool) -> TensorFunction:
+    """`function` as a graph of tensor operations, and with `native` as machine code.
+
+    Recording leaves autograd and TensorDict's bookkeeping behind, which `torch.compile` would
+    spend most of a short run analysing. The graph holds for inputs shaped like `example`. Tensors
+    that `function` closes over are read afresh at every call.
+    """
+    with torch.random.fork_rng(devices=[]):
+        graph = make_fx(function)(*example)
+    for node in list(graph.graph.nodes):
+        node.meta.clear()
+        if node.target in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
+            node.replace_all_uses_with(node.args[0])
+    graph.graph.eliminate_dead_code()
+    graph = CSEPass(banned_ops=rand_ops)(graph).graph_module
+    if not native:
+        return torch.no_grad()(graph)
+    from torch import _inductor
+
+    with torch.no_grad():
+        return torch.no_grad()(_inductor.compile(graph, list(example), _OPTIONS))

@@ -1,0 +1,143 @@
+"""The one training loop: collect, store, update, report."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torchrl.collectors import Collector
+from torchrl.data import ReplayBuffer
+from torchrl.objectives import LossModule
+from tqdm import tqdm
+
+from hamflow import keys, seeds
+from hamflow.algorithms import Settings
+from hamflow.errors import DivergenceError
+from hamflow.training.agent import Agent
+from hamflow.training.compiler import has_compiler
+from hamflow.training.evaluation import evaluate
+from hamflow.training.run_folder import RunFolder
+from hamflow.training.update import Mode, Update
+from hamflow.training.watchdog import Watchdog
+
+Probe = Callable[[Agent], dict[str, float]]
+"""Measures an agent during training. Its results become columns of progress.csv."""
+
+NORMALIZING_SHARE = 0.25
+"""Observation statistics are fixed after this share of a run, so that the fit can settle."""
+WORTH_COMPILING = 10_000
+"""The number of updates from which compiling repays its time."""
+ROWS_AT_ONCE = 32_768
+"""Batches are sampled together up to this many rows."""
+
+
+def fit(
+    agent: Agent,
+    collector: Collector,
+    replay: ReplayBuffer,
+    loss: LossModule,
+    *,
+    out: str | Path | None = None,
+    probe: Probe | None = None,
+    progress: bool = True,
+) -> Agent:
+    """Train `agent` by `loss` on all that `collector` yields, and return it.
+
+    With `out`, the run is written to that folder. A run whose values diverge raises
+    `DivergenceError`, and leaves its cause in summary.json.
+    """
+    settings = agent.settings
+    mode = _update_mode(settings)
+    update = Update(loss, settings.batch_size, _schedule(settings), settings.polyak_rate, mode)
+    folder = None if out is None else RunFolder(out, agent, collector.env, mode)
+    started, row = time.perf_counter(), {}
+    label = f"{agent.algorithm} α={agent.model.temperature:g}"
+    bar = tqdm(total=settings.updates, desc=label, unit="update", disable=not progress or None)
+    try:
+        with bar, _threads(settings.threads), seeds.seeded(settings.seed, "learning"):
+            reported = 0
+            for decisions, outputs in _rounds(agent, collector, replay, update):
+                bar.update(update.count - bar.n)
+                due = settings.evaluations * decisions // collector.total_frames
+                if due == reported or not outputs:
+                    continue
+                reported = due
+                result = evaluate(agent, collector.env, settings.evaluation_episodes, settings.seed)
+                row = {
+                    "decisions": decisions,
+                    "updates": update.count,
+                    "wall_seconds": round(time.perf_counter() - started, 3),
+                    "integrated_return": result.integrated_return,
+                    "reward_sum": result.reward_sum,
+                    **outputs,
+                    **(probe(agent) if probe else {}),
+                }
+                bar.set_postfix_str(f"return {result.integrated_return:.4g}")
+                if folder:
+                    folder.log(row)
+                    folder.save_weights()
+    except DivergenceError as error:
+        if folder:
+            folder.finish({"status": "diverged", "cause": str(error), **row})
+        raise
+    finally:
+        collector.shutdown()
+    if folder:
+        folder.finish({"status": "finished", **row})
+    return agent
+
+
+def _rounds(
+    agent: Agent, collector: Collector, replay: ReplayBuffer, update: Update
+) -> Iterator[tuple[int, dict[str, float]]]:
+    """Alternate collecting and updating. Yields the decisions so far and the loss's outputs."""
+    settings, watchdog = agent.settings, Watchdog(agent)
+    decisions, outputs = 0, {}
+    for batch in collector:
+        transitions = batch.reshape(-1)
+        replay.extend(transitions)
+        watchdog.include(transitions)
+        if decisions < NORMALIZING_SHARE * collector.total_frames:
+            agent.model.normalizer.include(transitions.get(keys.OBSERVATION))
+        decisions += len(transitions)
+        while owed := settings.updates * decisions // collector.total_frames - update.count:
+            count = min(owed, max(1, ROWS_AT_ONCE // settings.batch_size))
+            outputs = update(replay.sample(count * settings.batch_size))
+            watchdog.check(outputs, update.count)
+        yield decisions, outputs
+
+
+def _schedule(settings: Settings) -> Callable[[int], float]:
+    """A short warm-up, then a straight decay to zero, which averages the noise out of the fit."""
+
+    def learning_rate(update: int) -> float:
+        share = (update + 1) / (settings.updates + 1)
+        return settings.learning_rate * min(share / 0.02, 1 - share)
+
+    return learning_rate
+
+
+def _update_mode(settings: Settings) -> Mode:
+    if settings.compile is False:
+        return "eager"
+    if not settings.compile and settings.updates < WORTH_COMPILING:
+        return "graph"
+    if has_compiler():
+        return "native"
+    print("No C++ compiler was found, so updates run uncompiled and slower.", file=sys.stderr)
+    return "graph"
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    # Once glibc has freed a block this large, it stops returning smaller ones to the system, and
+    # an update stops faulting its working memory in again at every step.
+    torch.empty(30 << 20, dtype=torch.uint8)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

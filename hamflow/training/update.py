@@ -1,0 +1,97 @@
+"""One gradient step on a loss, and one step of its target networks."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, nn
+from torchrl.objectives import LossModule, SoftUpdate
+
+from hamflow.training.compiler import TensorFunction, compiled
+
+Mode = Literal["eager", "graph", "native"]
+
+
+class Update:
+    """Trains every parameter of `loss` on the sum of its `loss_*` outputs, with Adam.
+
+    The parameters become views of one vector, so that Adam and the Polyak step are each a single
+    kernel. In `mode` "graph" the loss and its gradient are recorded at the first batch, and in
+    "native" they are compiled as well.
+    """
+
+    def __init__(
+        self,
+        loss: LossModule,
+        batch_size: int,
+        learning_rate: Callable[[int], float],
+        polyak_rate: float,
+        mode: Mode,
+    ) -> None:
+        self.loss, self.batch_size, self.mode = loss, batch_size, mode
+        self.learning_rate, self.polyak_rate = learning_rate, polyak_rate
+        self.count = 0
+        sources, targets = _followed_parameters(loss, polyak_rate)
+        others = [p for p in loss.parameters() if p.requires_grad and p not in set(sources)]
+        self._parameters = sources + others
+        self._weights, self._targets = _as_one_vector(self._parameters), _as_one_vector(targets)
+        self._followed = self._weights[: len(self._targets)]
+        self._adam = torch.optim.Adam([self._weights], fused=True, betas=(0.9, 0.99))
+        self._step: TensorFunction | None = None
+        self._names: list[str] = []
+
+    def __call__(self, transitions: TensorDictBase) -> dict[str, float]:
+        """Take one step for each `batch_size` rows, and return the loss's outputs, averaged."""
+        self._keys = list(transitions.keys(include_nested=True, leaves_only=True))
+        columns = (transitions.get(key).contiguous().split(self.batch_size) for key in self._keys)
+        outputs = []
+        for batch in zip(*columns, strict=True):
+            if self._step is None:
+                self._step = self._gradient
+                if self.mode != "eager":
+                    example = [column.clone() for column in batch]
+                    self._step = compiled(self._gradient, example, self.mode == "native")
+            self._weights.grad, output = self._step(*batch)
+            self._adam.param_groups[0]["lr"] = self.learning_rate(self.count)
+            self._adam.step()
+            self._targets.lerp_(self._followed, self.polyak_rate)
+            self.count += 1
+            outputs.append(output)
+        return dict(zip(self._names, torch.stack(outputs).mean(0).tolist(), strict=True))
+
+    @torch.enable_grad()
+    def _gradient(self, *columns: Tensor) -> tuple[Tensor, Tensor]:
+        batch = TensorDict(dict(zip(self._keys, columns, strict=True)), [len(columns[0])])
+        outputs = dict(self.loss(batch).items())
+        self._names = list(outputs)
+        total = sum(output for name, output in outputs.items() if name.startswith("loss_"))
+        gradients = torch.autograd.grad(total, self._parameters, materialize_grads=True)
+        report = torch.stack([output.detach() for output in outputs.values()])
+        return torch.cat([gradient.flatten() for gradient in gradients]), report
+
+
+def _followed_parameters(loss: LossModule, polyak_rate: float) -> tuple[list[Tensor], list[Tensor]]:
+    """The parameters that have a target, and their targets in the same order."""
+    # Making TorchRL's updater copies the targets, and tells the loss that they will be moved.
+    SoftUpdate(loss, tau=polyak_rate)
+    sources, targets = [], []
+    for name, params in loss.named_children():
+        if name.startswith("target_"):
+            trained = getattr(loss, name.removeprefix("target_"))
+            for key, target in params.items(include_nested=True, leaves_only=True):
+                source = trained.get(key)
+                if isinstance(source, nn.Parameter):
+                    sources.append(source)
+                    targets.append(target)
+                else:
+                    # A target network sees observations through the same statistics.
+                    target.data = source.data
+    return sources, targets
+
+
+def _as_one_vector(tensors: Iterable[Tensor]) -> Tensor:
+    tensors = list(tensors)
+    vector = nn.utils.parameters_to_vector(tensors).detach()
+    nn.utils.vector_to_parameters(vector, tensors)
+    return vector
