@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from tensordict.nn import TensorDictModuleBase
 from torchrl.objectives import LossModule
@@ -10,7 +10,7 @@ from torchrl.objectives import LossModule
 from hamflow.actions import ActionSet
 from hamflow.data import Scales
 from hamflow.envs.timed import MOST_LANES
-from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.errors import SettingError, require_count, require_known, require_positive
 from hamflow.modules.model import Model
 
 MOST_REPLAY_BYTES = 2**35
@@ -61,6 +61,8 @@ class Settings(ABC):
     """Hidden layers."""
     compile: bool | None = None
     """Whether to compile the update to machine code. By default, when the run is long enough."""
+    precision: Literal["float32", "mixed", "bfloat16"] = "mixed"
+    """Which large products use bfloat16, where the processor has it: none, backward, or all."""
     threads: int = 1
     """Processor threads. Results depend on their number in the last digits."""
     evaluations: int = 20
@@ -73,6 +75,7 @@ class Settings(ABC):
     def __post_init__(self) -> None:
         require_positive("discount_rate", self.discount_rate, or_zero=True)
         require_positive("learning_rate", self.learning_rate)
+        require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
         require_share("polyak_rate", self.polyak_rate)
         for name in ("decisions", "updates", "seed", "replay_capacity"):
             require_count(name, getattr(self, name), least=0)

@@ -60,7 +60,7 @@ class ActionGrid(nn.Module):
         top, best = rate.max(-1)
         if not self.axes:
             return top, best
-        strides = self.side ** torch.arange(self.axes - 1, -1, -1, device=rate.device)
+        strides = best.new_tensor([self.side**axis for axis in reversed(range(self.axes))])
         place = best.unsqueeze(-1) // strides % self.side
         inward = place.clamp(1, self.side - 2) - place
         centre = best.unsqueeze(-1) + inward * strides

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.dialect.common.cse_pass import CSEPass, rand_ops
 
+from hamflow.training.products import Precision, accelerate
+
 TensorFunction = Callable[..., Sequence[Tensor]]
 
 _OPTIONS = {
@@ -28,7 +30,9 @@ def has_compiler() -> bool:
     return any(name and shutil.which(name) for name in config.cpp.cxx)
 
 
-def compiled(function: TensorFunction, example: Sequence[Tensor], native: bool) -> TensorFunction:
+def compiled(
+    function: TensorFunction, example: Sequence[Tensor], native: bool, precision: Precision
+) -> TensorFunction:
     """`function` as a graph of tensor operations, and with `native` as machine code.
 
     Recording leaves autograd and TensorDict's bookkeeping behind, which `torch.compile` would
@@ -37,6 +41,7 @@ def compiled(function: TensorFunction, example: Sequence[Tensor], native: bool) 
     """
     with torch.random.fork_rng(devices=[]):
         graph = make_fx(function)(*example)
+    accelerate(graph.graph, precision)
     for node in list(graph.graph.nodes):
         node.meta.clear()
         if node.target in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):

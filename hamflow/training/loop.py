@@ -18,6 +18,7 @@ from hamflow.errors import DivergenceError
 from hamflow.training.agent import Agent
 from hamflow.training.compiler import has_compiler
 from hamflow.training.evaluation import evaluate
+from hamflow.training.products import supported
 from hamflow.training.run_folder import RunFolder
 from hamflow.training.update import Mode, Update
 from hamflow.training.watchdog import Watchdog
@@ -50,8 +51,9 @@ def fit(
     """
     settings = agent.settings
     mode = _update_mode(settings)
-    update = Update(loss, settings.batch_size, _schedule(settings), settings.polyak_rate, mode)
-    folder = None if out is None else RunFolder(out, agent, collector.env, mode)
+    precision = "float32" if mode == "eager" else supported(settings.precision)
+    update = Update(loss, settings.batch_size, _schedule(settings), settings.polyak_rate, mode, precision)
+    folder = None if out is None else RunFolder(out, agent, collector.env, f"{mode}, {precision}")
     started, row = time.perf_counter(), {}
     label = f"{agent.algorithm} α={agent.model.temperature:g}"
     bar = tqdm(total=settings.updates, desc=label, unit="update", disable=not progress or None)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchrl.objectives import LossModule, SoftUpdate
 
 from hamflow.training.compiler import TensorFunction, compiled
+from hamflow.training.products import Precision
 
 Mode = Literal["eager", "graph", "native"]
 
@@ -28,9 +29,11 @@ class Update:
         learning_rate: Callable[[int], float],
         polyak_rate: float,
         mode: Mode,
+        precision: Precision = "float32",
     ) -> None:
         self.loss, self.batch_size, self.mode = loss, batch_size, mode
         self.learning_rate, self.polyak_rate = learning_rate, polyak_rate
+        self.precision = precision
         self.count = 0
         sources, targets = _followed_parameters(loss, polyak_rate)
         others = [p for p in loss.parameters() if p.requires_grad and p not in set(sources)]
@@ -51,7 +54,7 @@ class Update:
                 self._step = self._gradient
                 if self.mode != "eager":
                     example = [column.clone() for column in batch]
-                    self._step = compiled(self._gradient, example, self.mode == "native")
+                    self._step = compiled(self._gradient, example, self.mode == "native", self.precision)
             self._weights.grad, output = self._step(*batch)
             self._adam.param_groups[0]["lr"] = self.learning_rate(self.count)
             self._adam.step()
