@@ -5,7 +5,7 @@ from torch import Tensor
 from hamflow.errors import SettingError
 
 
-def euler_step(value: Tensor, hamiltonian: Tensor, flow_step: float) -> Tensor:
+def euler_step(value: Tensor, hamiltonian: Tensor, flow_step: Tensor | float) -> Tensor:
     """V + τH. The algorithm chooses the flow step τ; the environment chooses the holds."""
     return value + flow_step * hamiltonian
 

@@ -6,31 +6,44 @@ from torch import Tensor, nn
 from hamflow.actions import ActionSet, Box
 from hamflow.modules.layers import ActionScale, Normalizer, mlp
 
-LEARNED_FEATURES = 12
+LEARNED_FEATURES = 6
 
 
 class ValueNetwork(nn.Module):
-    """V(x) = offset + scale × network(x), of shape `[..., 1]`, in reward × time."""
+    """V(x) and its Richardson correction, each of shape `[..., 1]`, in reward × time."""
+
+    offsets: Tensor
+    scales: Tensor
 
     def __init__(
-        self, normalizer: Normalizer, offset: float, scale: float, width: int, depth: int
+        self,
+        normalizer: Normalizer,
+        offset: float,
+        scale: float,
+        correction_scale: float,
+        width: int,
+        depth: int,
     ) -> None:
         super().__init__()
-        self.body = nn.Sequential(normalizer, mlp(normalizer.size, 1, width, depth))
-        self.offset, self.scale = offset, scale
+        self.body = nn.Sequential(normalizer, mlp(normalizer.size, 2, width, depth))
+        # As tensors, the scales stay out of compiled code, which every seed can then reuse.
+        self.register_buffer("offsets", torch.tensor([offset, 0.0]))
+        self.register_buffer("scales", torch.tensor([scale, correction_scale]))
 
-    def forward(self, observation: Tensor) -> Tensor:
-        return self.offset + self.scale * self.body(observation)
+    def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        value, correction = (self.offsets + self.scales * self.body(observation)).chunk(2, -1)
+        return value, correction
 
 
 class BoxFeatures(nn.Module):
-    """Features of a continuous action: 1, the action, its squares, and some that are learned."""
+    """Features of a continuous action: polynomials in each entry, and some that are learned."""
 
     def __init__(self, box: Box) -> None:
         super().__init__()
         self.scale = ActionScale(box)
         learned = LEARNED_FEATURES + box.size
-        self.size = 1 + 2 * box.size + learned
+        self.degree = 6 if box.size <= 2 else 2
+        self.size = 1 + self.degree * box.size + learned
         self.first = nn.Linear(box.size, 32)
         self.second = nn.Linear(32, learned)
         # Bends spread over the whole box, so that shapes with several modes are within reach.
@@ -39,8 +52,14 @@ class BoxFeatures(nn.Module):
 
     def forward(self, action: Tensor) -> Tensor:
         unit = self.scale.to_unit(action)
-        learned = self.second(self.first(unit).tanh())
-        return torch.cat([torch.ones_like(unit[..., :1]), unit, unit.square(), learned], -1)
+        # Legendre's polynomials are orthogonal under uniform actions, so each is fitted at once.
+        legendre = [torch.ones_like(unit), unit]
+        for n in range(1, self.degree):
+            legendre.append(((2 * n + 1) * unit * legendre[n] - n * legendre[n - 1]) / (n + 1))
+        # Higher degrees move less, because noise in them would be mistaken for a better action.
+        fixed = [legendre[n] / n for n in range(1, self.degree + 1)]
+        learned = self.second(self.first(unit).tanh()) / 4
+        return torch.cat([legendre[0][..., :1], *fixed, learned], -1)
 
 
 class ChoiceFeatures(nn.Module):
@@ -62,6 +81,8 @@ class RateNetwork(nn.Module):
     is linear in the drift. Searching K actions in B states then costs B + K network passes, not BK.
     """
 
+    scales: Tensor
+
     def __init__(
         self,
         normalizer: Normalizer,
@@ -77,7 +98,7 @@ class RateNetwork(nn.Module):
         )
         outputs = 2 * self.features.size
         self.body = nn.Sequential(normalizer, mlp(normalizer.size, outputs, width, depth))
-        self.scales = (scale, correction_scale)
+        self.register_buffer("scales", torch.tensor([scale, correction_scale]))
 
     def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         weights = self.body(_unexpanded(observation, observation.ndim - 1)).chunk(2, -1)

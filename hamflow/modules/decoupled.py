@@ -12,6 +12,7 @@ from hamflow.modules.grid import ActionGrid, fits_grid
 from hamflow.modules.layers import mlp
 from hamflow.modules.model import Model
 
+CS = 2
 FINE_NODES = {1: 513, 2: 65}
 """Nodes on each axis for the soft policy's density, which may be much narrower than the box."""
 
@@ -37,15 +38,14 @@ class DecoupledModel(Model):
         super().__init__(observation_size, actions)
         self.temperature = temperature
         spread, lookahead = scales.reward_spread, scales.lookahead
-        value = ValueNetwork(
-            self.normalizer, scales.reward_mean * lookahead, spread * lookahead, width, depth
-        )
         # The correction is O(u) and its noise O(1/√u), so it should move less as holds shorten.
-        correction_scale = corrected * spread * min(1.0, 2 * scales.mean_duration / lookahead)
-        rate = RateNetwork(self.normalizer, actions, spread, correction_scale, width, depth)
-        self.value_network = TensorDictModule(value, [keys.OBSERVATION], [keys.VALUE])
+        share = corrected * min(1.0, CS * scales.mean_duration / lookahead)
+        offset, scale = scales.reward_mean * lookahead, spread * lookahead
+        value = ValueNetwork(self.normalizer, offset, scale, share * scale, width, depth)
+        rate = RateNetwork(self.normalizer, actions, spread, share * spread, width, depth)
+        self.value_network = TensorDictModule(value, [keys.OBSERVATION], [keys.VALUE, keys.VALUE_CORRECTION])
         self.rate_network = TensorDictModule(
-            rate, [keys.OBSERVATION, keys.ACTION], [keys.RATE, keys.CORRECTION]
+            rate, [keys.OBSERVATION, keys.ACTION], [keys.RATE, keys.RATE_CORRECTION]
         )
         self.actor_network = None
         if fits_grid(actions):
@@ -66,7 +66,8 @@ class DecoupledModel(Model):
         return self.grid.peak(self._plain_rate(*self.grid.pairs(observation)))[1]
 
     def value(self, observation: Tensor) -> Tensor:
-        return self.value_network.module(observation).squeeze(-1)
+        value, correction = self.value_network.module(observation)
+        return (value + correction).squeeze(-1)
 
     def advantage_rate(self, observation: Tensor, action: Tensor) -> Tensor:
         rate, correction = self.rate_network.module(observation, action)

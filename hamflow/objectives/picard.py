@@ -1,15 +1,15 @@
 """The decoupled iteration V ⇒ q ⇒ V as a TorchRL loss."""
 
 import torch
-from tensordict import TensorDict, TensorDictBase, TensorDictParams
+from tensordict import NestedKey, TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule
 from torch import Tensor
 
-from hamflow import flow, hamiltonians
+from hamflow import flow, hamiltonians, rates
 from hamflow.actions import ActionSet
 from hamflow.errors import SettingError, require_positive
 from hamflow.modules.grid import ActionGrid
-from hamflow.objectives.timed import Estimate, TimedLoss
+from hamflow.objectives.timed import TimedLoss
 
 CORRECTION_WEIGHT = 0.25
 """The correction's target has four times the variance of the plain one."""
@@ -70,8 +70,9 @@ class PicardLoss(TimedLoss):
         require_positive("flow_step", flow_step)
         require_positive("temperature", temperature, or_zero=True)
         require_positive("reward_scale", reward_scale)
-        self.flow_step, self.temperature = flow_step, temperature
-        self.reward_scale, self.literal = reward_scale, literal
+        self.temperature, self.literal = temperature, literal
+        self.register_buffer("flow_step", torch.tensor(float(flow_step)))
+        self.register_buffer("reward_scale", torch.tensor(float(reward_scale)))
         self.convert_to_functional(value_network, "value_network", create_target_params=True)
         self.convert_to_functional(rate_network, "rate_network")
         self.grid = None
@@ -84,81 +85,89 @@ class PicardLoss(TimedLoss):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         batch = tensordict.reshape(-1)
-        observation = batch.get(self.tensor_keys.observation)
-        action = batch.get(self.tensor_keys.action)
-        corrected = self._extrapolates(batch) and not self.literal
-        estimate = self._estimate(batch, lambda x: self._value(self.target_value_network_params, x))
-        rate, correction = self._rates(self.rate_network_params, observation, action, corrected)
+        holds, action = self._holds(batch), batch.get(self.tensor_keys.action)
+        observation = holds.points[0]
+        heads = 2 if holds.has_midpoints and not self.literal else 1
+        with torch.no_grad():
+            old = self._values(self.target_value_network_params, holds.points, heads)
+            estimates = [holds.plain(old[0])]
+            if heads == 2:
+                estimates.append(holds.correction(*old))
+            elif holds.has_midpoints:
+                estimates[0] += holds.correction(old[0], torch.zeros_like(old[0]))
 
-        if self.literal:
-            rate_error = (rate - estimate.plain - estimate.correction).square()
-            residual = torch.zeros_like(rate)
-        else:
-            residual = estimate.plain - rate
-            rate_error = residual.square()
-            rate_error = rate_error + CORRECTION_WEIGHT * (correction - estimate.correction) ** 2
-        losses = {"loss_rate": rate_error.mean() / self.reward_scale**2}
+        rate_heads = self._rates(self.rate_network_params, observation, action, heads)
+        residuals = [estimate - rate for estimate, rate in zip(estimates, rate_heads, strict=True)]
+        losses = {"loss_rate": _weighted_squares(residuals) / self.reward_scale**2}
 
-        temperature = self._held_temperature(estimate, self._extrapolates(batch))
+        # The entropy bonus is a rate, so it is discounted over the hold as the reward is.
+        held = self.temperature * rates.mean_discount(holds.duration, self.discount_rate)
         if self.grid is None:
-            hamiltonian, losses["loss_actor"] = self._by_actor(observation, temperature, corrected)
+            speeds, losses["loss_actor"] = self._by_actor(observation, held, heads)
         else:
-            hamiltonian = self._on_grid(self.grid, observation, temperature, corrected)
-        target = flow.euler_step(estimate.value, hamiltonian + residual, self.flow_step).detach()
-        value = self._value(self.value_network_params, observation)
-        value_error = (value - target) / (self.flow_step * self.reward_scale)
-        losses["loss_value"] = value_error.square().mean()
-        return TensorDict(losses | {"largest_value": value.detach().abs().amax()})
-
-    def _held_temperature(self, estimate: Estimate, extrapolates: bool) -> Tensor:
-        """The entropy bonus is a rate, so it is discounted over the hold as the reward is."""
-        factor = estimate.mean_discount
-        if extrapolates:
-            factor = torch.where(estimate.correction == 0, factor, 1.0)
-        return self.temperature * factor
+            speeds = self._on_grid(self.grid, observation, held, heads)
+        values = self._values(self.value_network_params, observation, heads)
+        errors = []
+        for head, (speed, residual) in enumerate(zip(speeds, residuals, strict=True)):
+            # The correction is estimated over half holds, so its stable step is half as long.
+            step = self.flow_step / (1 + head)
+            target = flow.euler_step(old[head][0], speed if self.literal else speed + residual, step)
+            errors.append((values[head] - target.detach()) / step)
+        losses["loss_value"] = _weighted_squares(errors) / self.reward_scale**2
+        return TensorDict(losses | {"largest_value": values[0].detach().abs().amax()})
 
     @torch.no_grad()
     def _on_grid(
-        self, grid: ActionGrid, observation: Tensor, temperature: Tensor, corrected: bool
-    ) -> Tensor:
-        heads = self._rates(self.rate_network_params, *grid.pairs(observation), corrected)
-        rate = self._bounded_sum(*heads)
-        if self.temperature == 0:
-            return grid.peak(rate)[0]
-        return hamiltonians.soft(rate, temperature, grid.log_weight)
+        self, grid: ActionGrid, observation: Tensor, held: Tensor, heads: int
+    ) -> list[Tensor]:
+        """H(q), and what the correction adds to it."""
+
+        def hamiltonian(rate: Tensor, temperature: Tensor) -> Tensor:
+            if self.temperature == 0:
+                return grid.peak(rate)[0]
+            return hamiltonians.soft(rate, temperature, grid.log_weight)
+
+        rate, *correction = self._rates(self.rate_network_params, *grid.pairs(observation), heads)
+        plain = hamiltonian(rate, held)
+        # The flow at half the holds, extrapolated. The maximum of q + d would exploit d's noise.
+        halfway = (hamiltonian(rate + d / 2, (held + self.temperature) / 2) for d in correction)
+        return [plain, *(2 * (half - plain) for half in halfway)]
 
     def _by_actor(
-        self, observation: Tensor, temperature: Tensor, corrected: bool
-    ) -> tuple[Tensor, Tensor]:
-        """The Hamiltonian at the actor's action, and the actor's loss."""
+        self, observation: Tensor, held: Tensor, heads: int
+    ) -> tuple[list[Tensor], Tensor]:
+        """H(q) at the actor's action and what the correction adds to it, and the actor's loss."""
         choice = self._run("actor_network", self.actor_network_params, observation)
         action = choice.get(self.tensor_keys.action)
-        rate, correction = self._rates(self.rate_network_params.data, observation, action, corrected)
+        rate, *correction = self._rates(self.rate_network_params.data, observation, action, heads)
         log_prob = torch.zeros_like(rate)
         if self.temperature > 0:
             log_prob = choice[self.tensor_keys.log_prob].reshape(rate.shape)
-        gain = hamiltonians.sampled(rate, log_prob, self.temperature)
-        hamiltonian = hamiltonians.sampled(self._bounded_sum(rate, correction), log_prob, temperature)
-        return hamiltonian, -gain.mean() / self.reward_scale
+        plain = hamiltonians.sampled(rate, log_prob, held)
+        added = (hamiltonians.sampled(d, log_prob, self.temperature - held) for d in correction)
+        return [plain, *added], -plain.mean() / self.reward_scale
 
-    def _bounded_sum(self, rate: Tensor, correction: Tensor) -> Tensor:
-        """q + d. The correction is not monotone in V, so a bound on it is what bounds V."""
-        return rate + correction.clamp(-self.reward_scale, self.reward_scale)
-
-    def _value(self, params: TensorDictBase, observation: Tensor) -> Tensor:
-        return self._run("value_network", params, observation)[self.tensor_keys.value].squeeze(-1)
+    def _values(self, params: TensorDictBase, observation: Tensor, heads: int) -> list[Tensor]:
+        outputs = self._run("value_network", params, observation)
+        return _read(outputs, [self.tensor_keys.value, self.tensor_keys.value_correction][:heads])
 
     def _rates(
-        self, params: TensorDictBase, observation: Tensor, action: Tensor, corrected: bool
-    ) -> tuple[Tensor, Tensor]:
-        heads = self._run("rate_network", params, observation, action)
-        rate = heads[self.tensor_keys.rate].squeeze(-1)
-        if not corrected:
-            return rate, torch.zeros_like(rate)
-        correction = heads.get(self.tensor_keys.correction, None)
-        if correction is None:
+        self, params: TensorDictBase, observation: Tensor, action: Tensor, heads: int
+    ) -> list[Tensor]:
+        outputs = self._run("rate_network", params, observation, action)
+        return _read(outputs, [self.tensor_keys.rate, self.tensor_keys.rate_correction][:heads])
+
+
+def _read(outputs: TensorDictBase, names: list[NestedKey]) -> list[Tensor]:
+    for name in names:
+        if outputs.get(name, None) is None:
             raise SettingError(
-                f"rate_network does not write {self.tensor_keys.correction!r}, which Richardson"
-                " needs. Give it that second output, or pass richardson=False."
+                f"No network writes {name!r}. Add it to the network's out_keys. The two"
+                " corrections are needed only for Richardson, which richardson=False turns off."
             )
-        return rate, correction.squeeze(-1)
+    return [outputs.get(name).squeeze(-1) for name in names]
+
+
+def _weighted_squares(errors: list[Tensor]) -> Tensor:
+    plain, *corrections = (error.square().mean() for error in errors)
+    return plain + CORRECTION_WEIGHT * sum(corrections)

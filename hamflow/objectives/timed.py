@@ -1,28 +1,16 @@
-"""What the losses share: reading timed transitions, and the rate estimates that follow."""
+"""What the losses share: the keys of timed transitions, and running their networks."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.objectives import LossModule
 
-from hamflow import keys, rates
+from hamflow import keys
 from hamflow.errors import SettingError, require_positive
-
-
-class Estimate(NamedTuple):
-    """Estimates of q for each transition, all `[rows]`."""
-
-    value: Tensor
-    """The value at the start of the hold, which they were made from."""
-    plain: Tensor
-    correction: Tensor
-    """Richardson's estimate minus the plain one, and 0 where extrapolating would be wrong."""
-    mean_discount: Tensor
-    """The factor that a rate held throughout, such as the entropy bonus, takes in `plain`."""
+from hamflow.objectives.holds import Holds
 
 
 class TimedLoss(LossModule):
@@ -41,7 +29,8 @@ class TimedLoss(LossModule):
         midpoint_reward: NestedKey = keys.MIDPOINT_REWARD
         value: NestedKey = keys.VALUE
         rate: NestedKey = keys.RATE
-        correction: NestedKey = keys.CORRECTION
+        value_correction: NestedKey = keys.VALUE_CORRECTION
+        rate_correction: NestedKey = keys.RATE_CORRECTION
         log_prob: NestedKey = keys.LOG_PROB
 
     default_keys = _AcceptedKeys
@@ -65,46 +54,33 @@ class TimedLoss(LossModule):
         with params.to_module(network, preserve_module_state=False):
             return network(inputs)
 
-    def _extrapolates(self, batch: TensorDictBase) -> bool:
-        return self.richardson and batch.get(("next", self.tensor_keys.midpoint), None) is not None
+    def _holds(self, batch: TensorDictBase) -> Holds:
+        """Read a flat batch."""
+        names, after = self.tensor_keys, batch.get("next")
 
-    @torch.no_grad()
-    def _estimate(self, batch: TensorDictBase, value_of: Callable[[Tensor], Tensor]) -> Estimate:
-        """Estimate q from `value_of`, which maps observations `[points, rows, ...]` to V."""
-        names, beta, after = self.tensor_keys, self.discount_rate, batch.get("next")
-
-        def column(key: NestedKey, *, optional: bool = False) -> Tensor:
-            entry = after.get(key, None)
-            if entry is None and not optional:
+        def column(key: NestedKey) -> Tensor:
+            if (entry := after.get(key, None)) is None:
                 raise SettingError(
                     f"The batch has no ('next', {key!r}). Put it in the environment's"
                     " observation_spec, since TorchRL drops other keys, or name it with set_keys."
                 )
-            return torch.zeros_like(duration) if entry is None else entry.reshape(len(batch))
+            return entry.reshape(len(batch))
 
-        duration, terminated = column(names.duration), column(names.terminated)
-        lump = column(names.lump, optional=True)
-        part = column(names.midpoint_duration, optional=not self._extrapolates(batch))
-        part_reward = column(names.midpoint_reward, optional=not self._extrapolates(batch))
-        part_reward = torch.where(part > 0, part_reward, 0.0)
-        first = rates.discounted_reward(part_reward, part, beta)
-        rest = column(names.reward) - lump - part_reward
-        earned = first + rates.discounted_reward(rest, duration - part, beta, start=part)
-
+        duration = column(names.duration)
+        nothing = torch.zeros_like(duration)
+        lump = nothing if after.get(names.lump, None) is None else column(names.lump)
         points = [batch.get(names.observation), after.get(names.observation)]
-        if self._extrapolates(batch):
-            points.append(after.get(names.midpoint))
-        value, next_value, *midpoint_value = value_of(torch.stack(points))
-        next_value = torch.where(terminated, 0.0, next_value)
-        smooth = rates.plain(earned, value, next_value, duration, beta)
-        # A lump enters once, outside the extrapolation, which would triple it or flip its sign.
-        plain = smooth + lump * rates.discount(duration, beta) / duration
-
-        correction = torch.zeros_like(plain)
-        if midpoint_value:
-            part_rate = rates.plain(first, value, midpoint_value[0], part, beta)
-            extrapolated = rates.richardson(part_rate, smooth, part / duration)
-            # Richardson weights the last value by −1, so it would reward a crash.
-            usable = (part > 0) & (part < duration) & ~terminated & (lump == 0)
-            correction = torch.where(usable, extrapolated - smooth, 0.0)
-        return Estimate(value, plain, correction, rates.mean_discount(duration, beta))
+        part = part_reward = nothing
+        if (midpoint := after.get(names.midpoint, None)) is not None:
+            part, part_reward = column(names.midpoint_duration), column(names.midpoint_reward)
+            points += [midpoint] * self.richardson
+        return Holds(
+            torch.stack(points),
+            duration,
+            column(names.reward) - lump,
+            lump,
+            part,
+            part_reward,
+            column(names.terminated),
+            self.discount_rate,
+        )
