@@ -47,9 +47,9 @@ class Settings(ABC):
     """The same seed and settings give the same run on the same machine."""
     lanes: int = 0
     """Copies of the environment that are stepped together."""
-    batch_size: int = 512
+    batch_size: int = 1_024
     """Transitions in each update."""
-    learning_rate: float = 3e-3
+    learning_rate: float = 1e-2
     """Adam's peak rate. It decays to zero by the last update."""
     polyak_rate: float = 0.0
     """How far each update moves a target network towards the trained one."""
@@ -111,6 +111,11 @@ class Settings(ABC):
     @abstractmethod
     def explorer(self, model: Model) -> TensorDictModuleBase:
         """The policy that collects data."""
+
+    def schedule(self, system: System, update: int) -> tuple[float, float]:
+        """The learning rate and the Polyak rate after `update` steps."""
+        share = (update + 1) / (self.updates + 1)
+        return self.learning_rate * min(share / 0.02, 1 - share), self.polyak_rate
 
     def _capacity(self, system: System, decisions: int) -> int:
         """The capacity asked for, or else the whole run as far as it fits in half a gigabyte."""

@@ -12,7 +12,7 @@ from hamflow.modules.exploration import Explorer
 from hamflow.modules.model import Model
 from hamflow.objectives import PicardLoss
 
-FLOW_LOOKAHEADS = 40
+FLOW_LOOKAHEADS = 20
 """The flow forgets its start within a few lookaheads. By default a run lasts this many."""
 
 
@@ -26,6 +26,9 @@ class Picard(Settings):
     """τ, in time units. By default the mean duration."""
     richardson: bool = True
     """Correct V and q towards continuous time, wherever a hold has a midpoint."""
+    policy_correction: float | None = None
+    """The share of q's correction that the policy acts on. 0 aims at the best action to hold, and
+    1 at the continuous-time policy. By default 0 for the hard flow and 0.8 for the soft one."""
     literal: bool = False
     """Run the iteration as first published, for study. It can diverge."""
     random_share: float = 0.5
@@ -38,17 +41,15 @@ class Picard(Settings):
         for name in ("temperature", "flow_step", "exploration_noise"):
             require_positive(name, getattr(self, name), or_zero=True)
         require_share("random_share", self.random_share)
+        require_share("policy_correction", self.policy_correction or 0.0)
 
     def resolve(self, system: System) -> Self:
         hold, lookahead = system.scales.mean_duration, system.scales.lookahead
         decisions = self.decisions or 4_000_000
         flow_step = self.flow_step or hold
-        fastest_rate = self.polyak_rate or min(0.5, hold / flow_step)
-        enough = math.ceil(10 * lookahead / (flow_step * fastest_rate))
+        polyak_rate = self.polyak_rate or min(0.5, hold / flow_step)
+        enough = math.ceil(10 * lookahead / (flow_step * polyak_rate))
         updates = self.updates or max(decisions // 256, 3_000, enough)
-        polyak_rate = self.polyak_rate or min(
-            fastest_rate, max(0.01, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
-        )
         if not self.allow_unstable:
             flow.require_stable_step(flow_step, polyak_rate, hold)
         return replace(
@@ -59,8 +60,18 @@ class Picard(Settings):
             replay_capacity=self._capacity(system, decisions),
             flow_step=flow_step,
             polyak_rate=polyak_rate,
-            width=self.width or 64,
+            width=self.width or 48,
+            policy_correction=(
+                0.8 * (self.temperature > 0)
+                if self.policy_correction is None
+                else self.policy_correction
+            ),
         )
+
+    def schedule(self, system: System, update: int) -> tuple[float, float]:
+        learning_rate, polyak_rate = super().schedule(system, update)
+        averaging_rate = FLOW_LOOKAHEADS * system.scales.lookahead / (self.flow_step * (update + 1))
+        return learning_rate, min(polyak_rate, averaging_rate)
 
     def model(self, system: System) -> DecoupledModel:
         return DecoupledModel(
@@ -69,6 +80,7 @@ class Picard(Settings):
             system.scales,
             temperature=self.temperature,
             corrected=self.richardson and not self.literal,
+            policy_correction=self.policy_correction or 0.0,
             width=self.width,
             depth=self.depth,
         )

@@ -12,7 +12,6 @@ from hamflow.modules.grid import ActionGrid, fits_grid
 from hamflow.modules.layers import mlp
 from hamflow.modules.model import Model
 
-CS = 2
 FINE_NODES = {1: 513, 2: 65}
 """Nodes on each axis for the soft policy's density, which may be much narrower than the box."""
 
@@ -20,8 +19,8 @@ FINE_NODES = {1: 513, 2: 65}
 class DecoupledModel(Model):
     """`value_network`, `rate_network` and `actor_network` are what `PicardLoss` takes.
 
-    The policy acts on the plain head of q, which is the less noisy and aims at the best action to
-    hold. The reported q has the Richardson correction added.
+    The reported V and q have their Richardson corrections added. A policy on a grid acts on the
+    plain head of q plus the share `policy_correction` of its correction.
     """
 
     def __init__(
@@ -32,14 +31,15 @@ class DecoupledModel(Model):
         *,
         temperature: float,
         corrected: bool,
+        policy_correction: float,
         width: int,
         depth: int,
     ) -> None:
         super().__init__(observation_size, actions)
-        self.temperature = temperature
+        self.temperature, self.policy_correction = temperature, policy_correction
         spread, lookahead = scales.reward_spread, scales.lookahead
         # The correction is O(u) and its noise O(1/√u), so it should move less as holds shorten.
-        share = corrected * min(1.0, CS * scales.mean_duration / lookahead)
+        share = corrected * min(1.0, 2 * scales.mean_duration / lookahead)
         offset, scale = scales.reward_mean * lookahead, spread * lookahead
         value = ValueNetwork(self.normalizer, offset, scale, share * scale, width, depth)
         rate = RateNetwork(self.normalizer, actions, spread, share * spread, width, depth)
@@ -63,7 +63,7 @@ class DecoupledModel(Model):
     def act(self, observation: Tensor) -> Tensor:
         if self.actor_network is not None:
             return self.actor_network.module.mode(observation)
-        return self.grid.peak(self._plain_rate(*self.grid.pairs(observation)))[1]
+        return self.grid.peak(self._policy_rate(*self.grid.pairs(observation)))[1]
 
     def value(self, observation: Tensor) -> Tensor:
         value, correction = self.value_network.module(observation)
@@ -76,15 +76,18 @@ class DecoupledModel(Model):
     def sample(self, observation: Tensor) -> Tensor:
         if self.actor_network is not None:
             return self.actor_network.module(observation)[0]
-        rates = self._plain_rate(*self.fine_grid.pairs(observation))
+        rates = self._policy_rate(*self.fine_grid.pairs(observation))
         return self.fine_grid.sample(rates, self.temperature)
 
     def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         if self.actor_network is not None:
             return self.actor_network.module.log_prob(observation, action)
-        rates = self._plain_rate(*self.fine_grid.pairs(observation))
+        rates = self._policy_rate(*self.fine_grid.pairs(observation))
         hamiltonian = hamiltonians.soft(rates, self.temperature, self.fine_grid.log_weight)
-        return (self._plain_rate(observation, action) - hamiltonian) / self.temperature
+        return (self._policy_rate(observation, action) - hamiltonian) / self.temperature
 
-    def _plain_rate(self, observation: Tensor, action: Tensor) -> Tensor:
-        return self.rate_network.module(observation, action)[0].squeeze(-1)
+    def _policy_rate(self, observation: Tensor, action: Tensor) -> Tensor:
+        rate, correction = self.rate_network.module(observation, action)
+        if self.policy_correction:
+            rate = rate + self.policy_correction * correction
+        return rate.squeeze(-1)

@@ -1,23 +1,33 @@
 """The parts that every network is made of."""
 
-from itertools import pairwise
-
 import torch
 from torch import Tensor, nn
 
 from hamflow.actions import Box
 
 
+class Gate(nn.Module):
+    """Multiplies half of its inputs by a smooth, bounded function of the other half.
+
+    Near zero it is a product, so quadratic values and sharp ridges are fitted with few units. Far
+    out it is linear, so a state beyond the data cannot set off a runaway value.
+    """
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        gate, signal = inputs.chunk(2, -1)
+        return signal * gate * torch.rsqrt(1 + gate * gate / 4)
+
+
 def mlp(inputs: int, outputs: int, width: int, depth: int) -> nn.Sequential:
-    """`depth` smooth hidden layers, and a last layer that starts near zero."""
-    layers: list[nn.Module] = []
-    for fan_in, fan_out in pairwise([inputs] + [width] * depth):
-        layers += [nn.Linear(fan_in, fan_out), nn.SiLU()]
+    """`depth` gated layers of `width` units, and a last layer that starts near zero."""
+    hidden = [nn.Linear(fan_in, 2 * width) for fan_in in [inputs] + [width] * (depth - 1)]
     head = nn.Linear(width, outputs)
     with torch.no_grad():
+        for layer in hidden:
+            layer.weight.mul_(1.4)
         head.weight.mul_(0.1)
         head.bias.zero_()
-    return nn.Sequential(*layers, head)
+    return nn.Sequential(*(part for layer in hidden for part in (layer, Gate())), head)
 
 
 class Normalizer(nn.Module):

@@ -11,8 +11,6 @@ from hamflow.errors import SettingError, require_positive
 from hamflow.modules.grid import ActionGrid
 from hamflow.objectives.timed import TimedLoss
 
-CORRECTION_WEIGHT = 0.25
-"""The correction's target has four times the variance of the plain one."""
 
 
 class PicardLoss(TimedLoss):
@@ -98,7 +96,7 @@ class PicardLoss(TimedLoss):
 
         rate_heads = self._rates(self.rate_network_params, observation, action, heads)
         residuals = [estimate - rate for estimate, rate in zip(estimates, rate_heads, strict=True)]
-        losses = {"loss_rate": _weighted_squares(residuals) / self.reward_scale**2}
+        losses = {"loss_rate": _mean_squares(residuals) / self.reward_scale**2}
 
         # The entropy bonus is a rate, so it is discounted over the hold as the reward is.
         held = self.temperature * rates.mean_discount(holds.duration, self.discount_rate)
@@ -113,7 +111,7 @@ class PicardLoss(TimedLoss):
             step = self.flow_step / (1 + head)
             target = flow.euler_step(old[head][0], speed if self.literal else speed + residual, step)
             errors.append((values[head] - target.detach()) / step)
-        losses["loss_value"] = _weighted_squares(errors) / self.reward_scale**2
+        losses["loss_value"] = _mean_squares(errors) / self.reward_scale**2
         return TensorDict(losses | {"largest_value": values[0].detach().abs().amax()})
 
     @torch.no_grad()
@@ -168,6 +166,5 @@ def _read(outputs: TensorDictBase, names: list[NestedKey]) -> list[Tensor]:
     return [outputs.get(name).squeeze(-1) for name in names]
 
 
-def _weighted_squares(errors: list[Tensor]) -> Tensor:
-    plain, *corrections = (error.square().mean() for error in errors)
-    return plain + CORRECTION_WEIGHT * sum(corrections)
+def _mean_squares(errors: list[Tensor]) -> Tensor:
+    return torch.stack([error.square().mean() for error in errors]).sum()

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -52,7 +53,8 @@ def fit(
     settings = agent.settings
     mode = _update_mode(settings)
     precision = "float32" if mode == "eager" else supported(settings.precision)
-    update = Update(loss, settings.batch_size, _schedule(settings), settings.polyak_rate, mode, precision)
+    schedule = partial(settings.schedule, agent.system)
+    update = Update(loss, settings.batch_size, schedule, mode, precision)
     folder = None if out is None else RunFolder(out, agent, collector.env, f"{mode}, {precision}")
     started, row = time.perf_counter(), {}
     label = f"{agent.algorithm} α={agent.model.temperature:g}"
@@ -109,16 +111,6 @@ def _rounds(
             outputs = update(replay.sample(count * settings.batch_size))
             watchdog.check(outputs, update.count)
         yield decisions, outputs
-
-
-def _schedule(settings: Settings) -> Callable[[int], float]:
-    """A short warm-up, then a straight decay to zero, which averages the noise out of the fit."""
-
-    def learning_rate(update: int) -> float:
-        share = (update + 1) / (settings.updates + 1)
-        return settings.learning_rate * min(share / 0.02, 1 - share)
-
-    return learning_rate
 
 
 def _update_mode(settings: Settings) -> Mode:

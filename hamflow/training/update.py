@@ -19,23 +19,23 @@ class Update:
 
     The parameters become views of one vector, so that Adam and the Polyak step are each a single
     kernel. In `mode` "graph" the loss and its gradient are recorded at the first batch, and in
-    "native" they are compiled as well.
+    "native" they are compiled as well. `schedule` maps the count of steps taken to the learning
+    rate and the Polyak rate.
     """
 
     def __init__(
         self,
         loss: LossModule,
         batch_size: int,
-        learning_rate: Callable[[int], float],
-        polyak_rate: float,
+        schedule: Callable[[int], tuple[float, float]],
         mode: Mode,
         precision: Precision = "float32",
     ) -> None:
         self.loss, self.batch_size, self.mode = loss, batch_size, mode
-        self.learning_rate, self.polyak_rate = learning_rate, polyak_rate
+        self.schedule = schedule
         self.precision = precision
         self.count = 0
-        sources, targets = _followed_parameters(loss, polyak_rate)
+        sources, targets = _followed_parameters(loss)
         others = [p for p in loss.parameters() if p.requires_grad and p not in set(sources)]
         self._parameters = sources + others
         self._weights, self._targets = _as_one_vector(self._parameters), _as_one_vector(targets)
@@ -56,9 +56,9 @@ class Update:
                     example = [column.clone() for column in batch]
                     self._step = compiled(self._gradient, example, self.mode == "native", self.precision)
             self._weights.grad, output = self._step(*batch)
-            self._adam.param_groups[0]["lr"] = self.learning_rate(self.count)
+            self._adam.param_groups[0]["lr"], polyak_rate = self.schedule(self.count)
             self._adam.step()
-            self._targets.lerp_(self._followed, self.polyak_rate)
+            self._targets.lerp_(self._followed, polyak_rate)
             self.count += 1
             outputs.append(output)
         return dict(zip(self._names, torch.stack(outputs).mean(0).tolist(), strict=True))
@@ -74,10 +74,10 @@ class Update:
         return torch.cat([gradient.flatten() for gradient in gradients]), report
 
 
-def _followed_parameters(loss: LossModule, polyak_rate: float) -> tuple[list[Tensor], list[Tensor]]:
+def _followed_parameters(loss: LossModule) -> tuple[list[Tensor], list[Tensor]]:
     """The parameters that have a target, and their targets in the same order."""
     # Making TorchRL's updater copies the targets, and tells the loss that they will be moved.
-    SoftUpdate(loss, tau=polyak_rate)
+    SoftUpdate(loss, tau=0.5)
     sources, targets = [], []
     for name, params in loss.named_children():
         if name.startswith("target_"):
