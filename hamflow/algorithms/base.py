@@ -112,7 +112,7 @@ class Settings(ABC):
     def explorer(self, model: Model) -> TensorDictModuleBase:
         """The policy that collects data."""
 
-    def schedule(self, system: System, update: int) -> tuple[float, float]:
+    def schedule(self, update: int) -> tuple[float, float]:
         """The learning rate and the Polyak rate after `update` steps."""
         share = (update + 1) / (self.updates + 1)
         return self.learning_rate * min(share / 0.02, 1 - share), self.polyak_rate

@@ -12,7 +12,7 @@ from hamflow.modules.exploration import Explorer
 from hamflow.modules.model import Model
 from hamflow.objectives import PicardLoss
 
-FLOW_LOOKAHEADS = 20
+FLOW_LOOKAHEADS = 30
 """The flow forgets its start within a few lookaheads. By default a run lasts this many."""
 
 
@@ -28,7 +28,7 @@ class Picard(Settings):
     """Correct V and q towards continuous time, wherever a hold has a midpoint."""
     policy_correction: float | None = None
     """The share of q's correction that the policy acts on. 0 aims at the best action to hold, and
-    1 at the continuous-time policy. By default 0 for the hard flow and 0.8 for the soft one."""
+    1 at the continuous-time policy. By default 0 for the hard flow and 0.7 for the soft one."""
     literal: bool = False
     """Run the iteration as first published, for study. It can diverge."""
     random_share: float = 0.5
@@ -45,11 +45,16 @@ class Picard(Settings):
 
     def resolve(self, system: System) -> Self:
         hold, lookahead = system.scales.mean_duration, system.scales.lookahead
-        decisions = self.decisions or 4_000_000
+        decisions = self.decisions or 3_000_000
         flow_step = self.flow_step or hold
-        polyak_rate = self.polyak_rate or min(0.5, hold / flow_step)
-        enough = math.ceil(10 * lookahead / (flow_step * polyak_rate))
-        updates = self.updates or max(decisions // 256, 3_000, enough)
+        # The effective step stays at half its limit or less, and the run is long enough to settle.
+        fastest = min(1.0, hold / flow_step / 2)
+        settling = math.ceil(
+            FLOW_LOOKAHEADS / 2 * lookahead / (flow_step * (self.polyak_rate or fastest))
+        )
+        updates = self.updates or max(decisions // 384, 2_000, settling)
+        unhurried = max(0.02, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
+        polyak_rate = self.polyak_rate or min(fastest, unhurried)
         if not self.allow_unstable:
             flow.require_stable_step(flow_step, polyak_rate, hold)
         return replace(
@@ -62,16 +67,11 @@ class Picard(Settings):
             polyak_rate=polyak_rate,
             width=self.width or 48,
             policy_correction=(
-                0.8 * (self.temperature > 0)
+                0.7 * (self.temperature > 0)
                 if self.policy_correction is None
                 else self.policy_correction
             ),
         )
-
-    def schedule(self, system: System, update: int) -> tuple[float, float]:
-        learning_rate, polyak_rate = super().schedule(system, update)
-        averaging_rate = FLOW_LOOKAHEADS * system.scales.lookahead / (self.flow_step * (update + 1))
-        return learning_rate, min(polyak_rate, averaging_rate)
 
     def model(self, system: System) -> DecoupledModel:
         return DecoupledModel(

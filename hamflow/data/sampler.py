@@ -48,7 +48,9 @@ class DurationSampler(Sampler):
         # One moment from each equal slice of time: sorted moments search the ring in order, which
         # is several times faster, and a shuffle then makes every part of the batch a fair sample.
         jitter = torch.rand(batch_size, dtype=torch.float64, generator=self._rng)
-        moments = torch.lerp(self._start, newer[-1], (torch.arange(batch_size) + jitter) / batch_size)
+        moments = torch.lerp(
+            self._start, newer[-1], (torch.arange(batch_size) + jitter) / batch_size
+        )
         split = int(torch.searchsorted(moments, older[-1], right=True)) if len(older) else 0
         index = torch.cat(
             [

@@ -96,7 +96,9 @@ def from_sde(
             " into episodes, or horizon= for a problem that ends."
         )
     if terminal_reward is not None and horizon is None:
-        raise SettingError("terminal_reward is paid at a horizon, but there is none. Pass horizon=.")
+        raise SettingError(
+            "terminal_reward is paid at a horizon, but there is none. Pass horizon=."
+        )
     problem = Problem(
         drift,
         diffusion,

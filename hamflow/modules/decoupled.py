@@ -43,7 +43,9 @@ class DecoupledModel(Model):
         offset, scale = scales.reward_mean * lookahead, spread * lookahead
         value = ValueNetwork(self.normalizer, offset, scale, share * scale, width, depth)
         rate = RateNetwork(self.normalizer, actions, spread, share * spread, width, depth)
-        self.value_network = TensorDictModule(value, [keys.OBSERVATION], [keys.VALUE, keys.VALUE_CORRECTION])
+        self.value_network = TensorDictModule(
+            value, [keys.OBSERVATION], [keys.VALUE, keys.VALUE_CORRECTION]
+        )
         self.rate_network = TensorDictModule(
             rate, [keys.OBSERVATION, keys.ACTION], [keys.RATE, keys.RATE_CORRECTION]
         )

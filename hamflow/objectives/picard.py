@@ -12,7 +12,6 @@ from hamflow.modules.grid import ActionGrid
 from hamflow.objectives.timed import TimedLoss
 
 
-
 class PicardLoss(TimedLoss):
     """Fits q to a model-free rate estimate, and V to an Euler step of the flow dV/dτ = H(q).
 
@@ -109,7 +108,9 @@ class PicardLoss(TimedLoss):
         for head, (speed, residual) in enumerate(zip(speeds, residuals, strict=True)):
             # The correction is estimated over half holds, so its stable step is half as long.
             step = self.flow_step / (1 + head)
-            target = flow.euler_step(old[head][0], speed if self.literal else speed + residual, step)
+            target = flow.euler_step(
+                old[head][0], speed if self.literal else speed + residual, step
+            )
             errors.append((values[head] - target.detach()) / step)
         losses["loss_value"] = _mean_squares(errors) / self.reward_scale**2
         return TensorDict(losses | {"largest_value": values[0].detach().abs().amax()})

@@ -13,11 +13,12 @@ from hamflow.training.products import Precision, accelerate
 TensorFunction = Callable[..., Sequence[Tensor]]
 
 _OPTIONS = {
-    # These four cut a cold start from about 35 s to 12 s on two cores.
+    # Together these cut a cold compilation from over a minute to about 15 s.
     "compile_threads": 1,
     "cpp.vec_isa_ok": True,
     "cpp_cache_precompile_headers": False,
     "cpp_wrapper": True,
+    "cpp_wrapper_build_separate": True,
     # Draw the same random numbers as eager code.
     "fallback_random": True,
 }

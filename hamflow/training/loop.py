@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -29,7 +28,7 @@ Probe = Callable[[Agent], dict[str, float]]
 
 NORMALIZING_SHARE = 0.25
 """Observation statistics are fixed after this share of a run, so that the fit can settle."""
-WORTH_COMPILING = 10_000
+WORTH_COMPILING = 5_000
 """The number of updates from which compiling repays its time."""
 ROWS_AT_ONCE = 32_768
 """Batches are sampled together up to this many rows."""
@@ -53,8 +52,7 @@ def fit(
     settings = agent.settings
     mode = _update_mode(settings)
     precision = "float32" if mode == "eager" else supported(settings.precision)
-    schedule = partial(settings.schedule, agent.system)
-    update = Update(loss, settings.batch_size, schedule, mode, precision)
+    update = Update(loss, settings.batch_size, settings.schedule, mode, precision)
     folder = None if out is None else RunFolder(out, agent, collector.env, f"{mode}, {precision}")
     started, row = time.perf_counter(), {}
     label = f"{agent.algorithm} α={agent.model.temperature:g}"

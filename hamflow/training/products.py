@@ -35,11 +35,13 @@ def accelerate(graph: fx.Graph, precision: Precision) -> None:
             continue
         *bias, left, right = node.args
         first, second = left.meta["val"], right.meta["val"]
-        sides = (*first.shape, second.shape[1])
-        if first.dtype != torch.float32 or not first.is_cpu or not _is_large(*sides):
+        if first.dtype != torch.float32 or not first.is_cpu:
             continue
         # A layer's forward pass adds a bias, and the backward pass does not.
-        if precision == "bfloat16" or (precision == "mixed" and not bias):
+        backward = not bias
+        if not _is_large(*first.shape, second.shape[1], backward):
+            continue
+        if precision == "bfloat16" or (precision == "mixed" and backward):
             product = _in_bfloat16
         elif has_onednn and first.is_contiguous():
             product = _with_onednn
@@ -55,7 +57,10 @@ def accelerate(graph: fx.Graph, precision: Precision) -> None:
         graph.erase_node(node)
 
 
-def _is_large(rows: int, inner: int, columns: int) -> bool:
+def _is_large(rows: int, inner: int, columns: int, backward: bool) -> bool:
+    if backward and inner >= max(rows, columns) and min(rows, columns) > 2:
+        # MKL is at its slowest on the gradient of a weight.
+        return rows * inner * columns >= LEAST_WORK // 8
     return rows * inner * columns >= LEAST_WORK and min(rows, inner, columns) >= LEAST_SIDE
 
 

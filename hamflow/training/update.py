@@ -54,7 +54,9 @@ class Update:
                 self._step = self._gradient
                 if self.mode != "eager":
                     example = [column.clone() for column in batch]
-                    self._step = compiled(self._gradient, example, self.mode == "native", self.precision)
+                    self._step = compiled(
+                        self._gradient, example, self.mode == "native", self.precision
+                    )
             self._weights.grad, output = self._step(*batch)
             self._adam.param_groups[0]["lr"], polyak_rate = self.schedule(self.count)
             self._adam.step()
