@@ -16,7 +16,7 @@ def hard(rate: Tensor) -> Tensor:
 def parabola_peak(left: Tensor, centre: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     """Height and place of the maximum on [−1, 1] of the parabola through rates at −1, 0 and 1."""
     slope, bend = (right - left) / 2, left + right - 2 * centre
-    place = torch.where(bend < 0, -slope / bend, slope.sign()).clamp(-1, 1)
+    place = torch.where(bend < 0, -slope / bend, torch.where(slope < 0, -1, 1)).clamp(-1, 1)
     return centre + place * (slope + bend * place / 2), place
 
 

@@ -6,14 +6,15 @@ from typing import Self
 
 from hamflow import flow
 from hamflow.algorithms.base import Settings, System, require_share
-from hamflow.errors import require_positive
+from hamflow.errors import SettingError, require_positive
 from hamflow.modules.decoupled import DecoupledModel
 from hamflow.modules.exploration import Explorer
 from hamflow.modules.model import Model
 from hamflow.objectives import PicardLoss
 
-FLOW_LOOKAHEADS = 30
-"""The flow forgets its start within a few lookaheads. By default a run lasts this many."""
+FLOW_LOOKAHEADS = 40
+"""The flow forgets its start within a few lookaheads. By default a run lasts about this many."""
+MOST_SETTLING = 2_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +51,14 @@ class Picard(Settings):
         # The effective step stays at half its limit or less, and the run is long enough to settle.
         fastest = min(1.0, hold / flow_step / 2)
         settling = math.ceil(
-            FLOW_LOOKAHEADS / 2 * lookahead / (flow_step * (self.polyak_rate or fastest))
+            FLOW_LOOKAHEADS * 0.4 * lookahead / (flow_step * (self.polyak_rate or fastest))
         )
+        if settling > MOST_SETTLING and not self.updates:
+            raise SettingError(
+                f"Rewards matter for {lookahead:.3g} ahead and a hold lasts {hold:.3g}, so the flow"
+                f" needs {settling:,} updates to settle. Check that discount_rate is per the same"
+                " time unit as the clock; if it is, pass updates= to accept a run that long."
+            )
         updates = self.updates or max(decisions // 384, 2_000, settling)
         unhurried = max(0.02, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
         polyak_rate = self.polyak_rate or min(fastest, unhurried)
@@ -72,6 +79,11 @@ class Picard(Settings):
                 else self.policy_correction
             ),
         )
+
+    def schedule(self, update: int) -> tuple[float, float]:
+        # V remembers about one lookahead of flow. Slowing down spreads that over more samples.
+        learning_rate, polyak_rate = super().schedule(update)
+        return learning_rate, polyak_rate * min(1.0, max(0.1, 2 * (1 - update / self.updates)))
 
     def model(self, system: System) -> DecoupledModel:
         return DecoupledModel(

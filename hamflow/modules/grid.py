@@ -7,7 +7,7 @@ from hamflow import hamiltonians
 from hamflow.actions import ActionSet, Box
 from hamflow.errors import SettingError, require_count
 
-NODES = {1: 65, 2: 21}
+NODES = {1: 65, 2: 15}
 """The default number of nodes on each axis, by the number of action dimensions."""
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
 
+from hamflow import seeds
 from hamflow.data import DurationSampler, PackedStorage
 from hamflow.envs import TimedEnv
 from hamflow.training.agent import Agent
@@ -34,14 +35,16 @@ def train(
     """
     agent = new_agent(algorithm, env, **settings)
     resolved = agent.settings
-    collector = Collector(
-        training_lanes(agent, env),
-        resolved.explorer(agent.model),
-        frames_per_batch=resolved.decisions_per_round,
-        total_frames=resolved.total_decisions,
-        track_traj_ids=False,
-        auto_register_policy_transforms=False,
-    )
+    # Making a collector tries the policy, which draws random numbers.
+    with seeds.seeded(resolved.seed, "collector"):
+        collector = Collector(
+            training_lanes(agent, env),
+            resolved.explorer(agent.model),
+            frames_per_batch=resolved.decisions_per_round,
+            total_frames=resolved.total_decisions,
+            track_traj_ids=False,
+            auto_register_policy_transforms=False,
+        )
     replay = ReplayBuffer(
         storage=PackedStorage(resolved.replay_capacity),
         sampler=DurationSampler(),

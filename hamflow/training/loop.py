@@ -1,5 +1,6 @@
 """The one training loop: collect, store, update, report."""
 
+import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -56,9 +57,16 @@ def fit(
     folder = None if out is None else RunFolder(out, agent, collector.env, f"{mode}, {precision}")
     started, row = time.perf_counter(), {}
     label = f"{agent.algorithm} α={agent.model.temperature:g}"
-    bar = tqdm(total=settings.updates, desc=label, unit="update", disable=not progress or None)
+    line = int(multiprocessing.parent_process() is not None)
+    bar = tqdm(
+        total=settings.updates,
+        desc=label,
+        unit="update",
+        disable=not progress or None,
+        position=line,
+    )
     try:
-        with bar, _threads(settings.threads), seeds.seeded(settings.seed, "learning"):
+        with bar, threads(settings.threads), seeds.seeded(settings.seed, "learning"):
             reported = 0
             for decisions, outputs in _rounds(agent, collector, replay, update):
                 bar.update(update.count - bar.n)
@@ -73,6 +81,7 @@ def fit(
                     "wall_seconds": round(time.perf_counter() - started, 3),
                     "integrated_return": result.integrated_return,
                     "reward_sum": result.reward_sum,
+                    "target_steps": update.target_steps,
                     **outputs,
                     **(probe(agent) if probe else {}),
                 }
@@ -123,7 +132,8 @@ def _update_mode(settings: Settings) -> Mode:
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[None]:
+def threads(count: int) -> Iterator[None]:
+    """Run torch on `count` threads, and then on as many as before."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     # Once glibc has freed a block this large, it stops returning smaller ones to the system, and

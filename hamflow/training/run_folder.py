@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,11 @@ CONFIG, PROGRESS, SUMMARY = "config.json", "progress.csv", "summary.json"
 WEIGHTS = "checkpoints/agent.safetensors"
 _CLOCKS = {kind.__name__: kind for kind in (clocks.Regular, clocks.Uniform, clocks.TwoTailed)}
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, RuntimeError, safetensors.SafetensorError)
+
+
+def new_path(name: str) -> Path:
+    """A path under runs/ that tells when the run began."""
+    return Path("runs") / f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
 
 
 def claim(folder: str | Path, *names: str) -> Path:

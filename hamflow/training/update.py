@@ -35,6 +35,8 @@ class Update:
         self.schedule = schedule
         self.precision = precision
         self.count = 0
+        self.target_steps = 0.0
+        """The sum of the Polyak rates so far. Times the flow step, it is the flow time."""
         sources, targets = _followed_parameters(loss)
         others = [p for p in loss.parameters() if p.requires_grad and p not in set(sources)]
         self._parameters = sources + others
@@ -62,6 +64,7 @@ class Update:
             self._adam.step()
             self._targets.lerp_(self._followed, polyak_rate)
             self.count += 1
+            self.target_steps += polyak_rate
             outputs.append(output)
         return dict(zip(self._names, torch.stack(outputs).mean(0).tolist(), strict=True))
 

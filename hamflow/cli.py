@@ -1,0 +1,137 @@
+"""The `hamflow` command. Each command imports what it needs, so that help answers at once."""
+
+import argparse
+import dataclasses
+import importlib
+import json
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import hamflow
+from hamflow.errors import HamflowError, SettingError, require_known
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    parser = argparse.ArgumentParser(prog="hamflow", description=hamflow.__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[..., None], **options: Any) -> Callable[..., Any]:
+        added = commands.add_parser(
+            name, help=run.__doc__, description=run.__doc__, allow_abbrev=False, **options
+        )
+        added.set_defaults(run=run)
+        return added.add_argument
+
+    flag = command("compare", _compare)
+    flag("--env", default="pendulum", help="lq, pendulum or double-well")
+    flag("--states", type=int, help="the number of states of lq")
+    flag("--seed", type=int, default=0)
+    flag("--decisions", type=int, default=0, help="the budget of each flow")
+    flag("--out", help="a new folder; by default one under runs/")
+
+    flag = command("train", _train, add_help=False)
+    flag("algorithm", nargs="?")
+    flag("--env")
+    flag("--states", type=int)
+    flag("--out")
+
+    flag = command("eval", _evaluate)
+    flag("folder", help="a run folder")
+    flag("--episodes", type=int, default=20)
+    flag("--seed", type=int, default=0)
+    flag("--clock", choices=["trained", "regular"], default="trained")
+    flag("--json", action="store_true", dest="as_json", help="print JSON")
+
+    known, rest = parser.parse_known_args(arguments)
+    flags = vars(known)
+    run = flags.pop("run")
+    if run is _train:
+        flags["settings"] = rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        run(**flags)
+    except HamflowError as error:
+        print(f"hamflow: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _compare(env: str, states: int | None, **settings: Any) -> None:
+    """Learn a task with the hard and the soft flow, and compare both with its exact solution."""
+    from hamflow.report.comparison import table
+    from hamflow.training.comparison import compare
+
+    print(table(compare(env, task_options=_task_options(states), **settings)))
+
+
+def _train(
+    algorithm: str | None, env: str | None, states: int | None, out: str | None, settings: list[str]
+) -> None:
+    """Train an agent. `hamflow train ALGORITHM --help` lists its settings."""
+    usage = "hamflow train ALGORITHM --env NAME|module:function [--states N] [--out DIR]"
+    wants_help = bool({"-h", "--help"} & set(settings))
+    algorithms = hamflow.algorithms.ALGORITHMS
+    if algorithm is None or (env is None and not wants_help):
+        message = f"usage: {usage} [SETTINGS]\nALGORITHM is one of: {', '.join(algorithms)}"
+        if not wants_help:
+            raise SettingError(f"train needs an algorithm and an environment.\n{message}")
+        print(message)
+        return
+    import tyro
+
+    from hamflow.report.files import read_json
+    from hamflow.training import run_folder
+
+    require_known("algorithm", algorithm, algorithms)
+    kind = algorithms[algorithm]
+    made = None if env is None else _environment(env, states)
+    defaults = made.origin.defaults if made is not None else {}
+    default: Any = kind(**defaults) if defaults else tyro.MISSING_NONPROP
+    chosen = dataclasses.asdict(tyro.cli(kind, args=settings, prog=usage, default=default))
+    assert made is not None
+    folder = Path(out or run_folder.new_path(algorithm))
+    hamflow.train(algorithm, made, out=folder, **chosen)
+    summary = read_json(folder / run_folder.SUMMARY)
+    print(
+        f"integrated_return {summary['integrated_return']:.6g} after {summary['decisions']:,}"
+        f" decisions and {summary['wall_seconds']:.0f} s. The run is in {folder}"
+    )
+
+
+def _evaluate(folder: str, episodes: int, seed: int, clock: str, as_json: bool) -> None:
+    """Run a saved agent's deterministic policy on the task that it was trained on."""
+    from hamflow.training import run_folder
+
+    agent, env = hamflow.load(folder), run_folder.load_env(folder)
+    regular = hamflow.clocks.Regular(env.simulator.regular_duration)
+    result = hamflow.evaluate(agent, env, episodes, seed, regular if clock == "regular" else None)
+    figures = {"integrated_return": result.integrated_return, "reward_sum": result.reward_sum}
+    lines = (f"{name} {figure:.6g}" for name, figure in figures.items())
+    print(json.dumps(figures) if as_json else "\n".join(lines))
+
+
+def _environment(name: str, states: int | None) -> "hamflow.envs.TimedEnv":
+    if ":" not in name:
+        return hamflow.make(name, **_task_options(states))
+    module, _, function = name.partition(":")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        make_env = getattr(importlib.import_module(module), function)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingError(
+            f"Cannot load {name} ({error}). Name a module that Python can import from this folder,"
+            " and a function in it that returns an environment."
+        ) from error
+    env = make_env(**_task_options(states))
+    hamflow.training.preparation.require_env(env)
+    return env
+
+
+def _task_options(states: int | None) -> dict[str, Any]:
+    return {} if states is None else {"states": states}

@@ -1,0 +1,148 @@
+"""Measure `picard` against exact solutions, and print the tables of docs/results.md.
+
+    python recipes/benchmarks/accuracy.py [STUDY ...]
+
+It takes about 40 minutes on two cores, and resumes where it stopped. Defaults were chosen on seeds
+0 to 2, so seeds here begin at 3.
+"""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+from ledger import Ledger, Row
+
+import hamflow
+from hamflow import clocks
+from hamflow.envs.catalogue import task_named
+from hamflow.training.accuracy import Judge
+
+RECIPE = Path(__file__).parents[1] / "picard_soft.py"
+FLOWS = ("hard", "soft")
+
+
+def recipe(flags: str, cold: bool = True) -> Row:
+    """Both flows through the recipe, timed from outside. A cold run has no compiled code."""
+    with tempfile.TemporaryDirectory() as folder:
+        cache = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache"} if cold else {}
+        command = [sys.executable, RECIPE, *flags.split(), "--out", f"{folder}/run"]
+        started = time.perf_counter()
+        subprocess.run(command, env=os.environ | cache, check=True, stdout=subprocess.DEVNULL)
+        seconds = time.perf_counter() - started
+        summary = json.loads(Path(folder, "run", "summary.json").read_text())
+    row = {
+        f"{flow} {name}": figure
+        for flow in FLOWS
+        for name, figure in summary[flow].items()
+        if name != "temperature"
+    }
+    return row | ({"seconds": seconds} if cold else {})
+
+
+def on_clock(name: str, flow: str, clock: clocks.Clock, duration: float, **settings: int) -> Row:
+    """One flow on another clock than the task's own."""
+    torch.set_num_threads(1)
+    task = task_named(name)
+    judge = Judge(task, task.temperature * (flow == "soft"))
+    env = hamflow.make(name, clock=clock, episode_duration=duration)
+    agent = hamflow.train("picard", env, temperature=judge.temperature, progress=False, **settings)
+    return judge.measure(agent) | {"rate_error": judge.rate_error(agent)}
+
+
+def in_other_units(flow: str, seed: int) -> Row:
+    """How far the pendulum's actions move, as a share of their range, when units change."""
+    task = task_named("pendulum")
+    problem = task.problem
+    observations = problem.observe(task.value_states(16_384, torch.Generator().manual_seed(0)))
+
+    def actions(tick: float, worth: float) -> torch.Tensor:
+        env = hamflow.from_sde(
+            drift=lambda x, a: problem.drift(x, a) * tick,
+            diffusion=lambda x, a: problem.diffusion(x, a) * tick**0.5,
+            reward_rate=lambda x, a: problem.reward_rate(x, a) * tick * worth,
+            initial_state=problem.initial_state,
+            observe=problem.observe,
+            action_low=problem.actions.low,
+            action_high=problem.actions.high,
+            episode_duration=task.episode_duration / tick,
+            clock=clocks.Uniform(*(end / tick for end in dataclasses.astuple(task.clock))),
+        )
+        agent = hamflow.train(
+            "picard",
+            env,
+            discount_rate=task.discount_rate * tick,
+            temperature=task.temperature * (flow == "soft") * tick * worth,
+            seed=seed,
+            progress=False,
+        )
+        return agent.act(observations) / (problem.actions.high[0] - problem.actions.low[0])
+
+    usual, row = actions(1, 1), {}
+    for name, units in {"milliseconds": (1e-3, 1), "rewards × 1,000": (1, 1e3)}.items():
+        shift = (actions(*units) - usual).abs()
+        row |= {f"{name}, mean": shift.mean().item(), f"{name}, 95%": shift.quantile(0.95).item()}
+    return row
+
+
+TASKS = {"double-well": "--env double-well"} | {
+    f"lq-{states}": f"--env lq --states {states}" for states in (1, 4, 16)
+}
+# Each study has its jobs, and how many run at once. The recipe takes both cores by itself.
+STUDIES = {
+    "main": ({f"seed {s}": partial(recipe, f"--seed {s}") for s in range(3, 8)}, 1),
+    "tasks": ({name: partial(recipe, f"{flags} --seed 3") for name, flags in TASKS.items()}, 1),
+    "coarse": (
+        {
+            f"{flow}, {'Richardson' if on else 'plain'}": partial(
+                on_clock, "double-well", flow, clocks.Uniform(0.05, 0.25), 3, richardson=on, seed=3
+            )
+            for flow in FLOWS
+            for on in (False, True)
+        },
+        2,
+    ),
+    "short": (
+        {
+            f"{name}, {flow}": partial(
+                on_clock, name, flow, clocks.Uniform(0.002, 0.01), 1.5, seed=3
+            )
+            for name in ("pendulum", "lq")
+            for flow in FLOWS
+        },
+        2,
+    ),
+    "units": ({flow: partial(in_other_units, flow, 3) for flow in FLOWS}, 2),
+    "long": ({"seed 3": partial(recipe, "--seed 3 --decisions 30000000", cold=False)}, 1),
+    "seeds": ({f"seed {s}": partial(recipe, f"--seed {s}", cold=False) for s in range(8, 23)}, 1),
+}
+
+
+def table(study: str, rows: dict[str, Row]) -> str:
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [[study, *columns], ["---"] * (1 + len(columns))]
+    for name, row in rows.items():
+        lines.append([name, *(cell(column, row.get(column)) for column in columns)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def cell(column: str, figure: float | None) -> str:
+    if figure is None:
+        return ""
+    style = ".0f" if column == "seconds" else ".3f" if "variation" in column else ".2%"
+    return format(figure, style)
+
+
+if __name__ == "__main__":
+    for study in sys.argv[1:] or STUDIES:
+        jobs, processes = STUDIES[study]
+        ledger = Ledger(f"accuracy-{study}")
+        ledger.run(jobs, processes)
+        rows = ledger.rows()
+        print(f"\n{table(study, {name: rows[name] for name in jobs})}\n")

@@ -1,0 +1,39 @@
+"""A file of finished measurements, so that a benchmark resumes where it stopped."""
+
+import json
+import multiprocessing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+Job = Callable[[], Row]
+
+
+class Ledger:
+    """One line of JSON for each named job. Delete a line, or the file, to measure again."""
+
+    def __init__(self, name: str) -> None:
+        self.path = Path(__file__).parent / "results" / f"{name}.jsonl"
+        self.path.parent.mkdir(exist_ok=True)
+        self.path.touch()
+
+    def rows(self) -> dict[str, Row]:
+        lines = self.path.read_text().splitlines()
+        return {row.pop("job"): row for row in map(json.loads, lines)}
+
+    def run(self, jobs: dict[str, Job], processes: int = 1) -> None:
+        """Run the jobs that have no row yet, saving each result as it comes."""
+        done = self.rows()
+        left = [(name, job) for name, job in jobs.items() if name not in done]
+        with multiprocessing.get_context("spawn").Pool(processes, maxtasksperchild=1) as pool:
+            for row in pool.imap_unordered(_measure, left):
+                with self.path.open("a") as file:
+                    print(json.dumps(row), file=file)
+                print(row, flush=True)
+
+
+def _measure(named: tuple[str, Job]) -> Row:
+    name, job = named
+    figures = job().items()
+    return {"job": name} | {k: float(f"{v:.5g}") if isinstance(v, float) else v for k, v in figures}

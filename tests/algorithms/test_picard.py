@@ -1,0 +1,103 @@
+"""Short runs against exact answers. An untrained agent fails every threshold here."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import hamflow
+from hamflow import clocks, problems
+from hamflow.training import new_agent
+from hamflow.training.accuracy import Judge
+
+SHORT = {"decisions": 400_000, "updates": 1_500, "batch_size": 512, "evaluations": 1}
+
+
+@pytest.mark.parametrize(("states", "temperature"), [(1, 0.0), (3, 0.2), (5, 0.0), (5, 0.2)])
+def test_lq_is_learned_on_a_grid_and_through_an_actor(states, temperature):
+    env, judge = hamflow.make("lq", states=states), Judge(problems.lq(states), temperature)
+    untrained = judge.measure(new_agent("picard", env, temperature=temperature))
+    trained = judge.measure(hamflow.train("picard", env, temperature=temperature, **SHORT))
+    bounds = {"value_error": 0.05, "return_gap": 0.06, "total_variation": 0.2}
+    for name, figure in trained.items():
+        assert figure < bounds[name] < untrained[name], name
+
+
+def test_the_soft_policy_on_the_double_well_has_two_modes():
+    agent = hamflow.train("picard", hamflow.make("double-well"), temperature=0.2, **SHORT)
+    left, middle, right = np.exp(agent.log_prob([0.0], [[-1.0], [0.0], [1.0]]))
+    assert min(left, right) > 0.3 > 10 * middle
+
+
+def test_richardson_halves_the_errors_at_coarse_holds():
+    env = hamflow.make("lq", clock=clocks.Regular(0.3), episode_duration=3.0)
+    judge = Judge(problems.lq(), 0.2)
+    plain, corrected = (
+        hamflow.train("picard", env, temperature=0.2, richardson=on, **SHORT)
+        for on in (False, True)
+    )
+    assert 2 * judge.value_error(corrected) < judge.value_error(plain)
+    assert 2 * judge.rate_error(corrected) < judge.rate_error(plain)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.3])
+def test_discrete_actions(sde, temperature):
+    # Choice 1 earns x and choice 2 earns −x, and no choice moves the state.
+    env = sde(
+        drift=lambda x, a: 0 * x,
+        diffusion=lambda x, a: 0 * x,
+        reward_rate=lambda x, a: x[:, 0] * torch.tensor([0.0, 1.0, -1.0])[a] - (a == 0) * 0.5,
+        action_low=None,
+        action_high=None,
+        action_count=3,
+        episode_duration=0.2,
+    )
+    budget = SHORT | {"decisions": 50_000}
+    agent = hamflow.train("picard", env, discount_rate=2.0, temperature=temperature, **budget)
+    states = torch.tensor([[-1.0], [0.5]])
+    rewards = torch.cat([torch.full((2, 1), -0.5), states, -states], 1)
+    best = temperature * (rewards / temperature).logsumexp(1) if temperature else rewards.amax(1)
+    assert agent.act(states).tolist() == [2, 1]
+    torch.testing.assert_close(agent.value(states), best / 2, atol=0.02, rtol=0)
+    if temperature:
+        chances = agent.log_prob([0.5], [0, 1, 2]).tolist()
+        assert np.exp(chances) == pytest.approx((rewards[1] / 0.3).softmax(0), abs=0.02)
+
+
+def test_a_horizon_with_a_terminal_reward_and_no_discount(sde):
+    env = sde(
+        drift=lambda x, a: a,
+        reward_rate=lambda x, a: -(a**2),
+        terminal_reward=lambda x: -(x**2),
+        episode_duration=None,
+        horizon=1.0,
+    )
+    agent = hamflow.train("picard", env, discount_rate=0.0, **SHORT)
+    # V(t, x) = −x²/(2 − t) − 0.36 log(2 − t), and the best action is −x/(2 − t).
+    assert agent.value([1.0, 0.0]) == pytest.approx(-0.5 - 0.36 * math.log(2), abs=0.06)
+    assert agent.act([1.0, 0.5])[0] == pytest.approx(-1 / 1.5, abs=0.12)
+
+
+def test_units_of_time_and_reward_do_not_change_the_policy(sde):
+    def actions(tick, worth):
+        env = sde(
+            drift=lambda x, a: (-0.5 * x + a) * tick,
+            diffusion=lambda x, a: torch.full_like(x, 0.6 * tick**0.5),
+            reward_rate=lambda x, a: -(x**2 + 0.5 * a**2) * worth * tick,
+            clock=clocks.Uniform(0.02 / tick, 0.1 / tick),
+            episode_duration=2.0 / tick,
+        )
+        scaled = {"discount_rate": 0.8 * tick, "temperature": 0.2 * worth * tick}
+        return hamflow.train("picard", env, **scaled, **SHORT).act(states)
+
+    states = torch.linspace(-2, 2, 21)[:, None]
+    usual = actions(1, 1)
+    assert (usual + 0.7763 * states).abs().max() < 0.25
+    for other in (actions(1e-3, 1), actions(1, 1e3)):
+        assert (other - usual).abs().max() < 0.02 * 6
+
+
+def test_the_literal_iteration_has_the_same_fixed_point():
+    agent = hamflow.train("picard", hamflow.make("lq"), literal=True, richardson=False, **SHORT)
+    assert Judge(problems.lq(), 0.0).value_error(agent) < 0.08

@@ -1,0 +1,77 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hamflow
+from hamflow.cli import main
+
+ROOT = Path(__file__).parents[1]
+TINY = ["--decisions", "2048", "--updates", "10", "--batch-size", "32", "--evaluations", "1"]
+
+
+def test_the_recipe_and_the_command_do_the_same_job(tmp_path):
+    flags = ["--env", "double-well", "--decisions", "60000", "--seed", "1", "--out"]
+    summaries = []
+    for name, program in (("a", ["-m", "hamflow", "compare"]), ("b", ["recipes/picard_soft.py"])):
+        command = [sys.executable, *program, *flags, tmp_path / name]
+        printed = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True)
+        summary = json.loads((tmp_path / name / "summary.json").read_text())
+        assert f"{summary['soft']['value_error']:.2%}" in printed.stdout
+        assert (tmp_path / name / "comparison.png").read_bytes().startswith(b"\x89PNG")
+        summaries.append([summary["hard"], summary["soft"]])
+    assert summaries[0] == summaries[1]
+    assert all(flow["return_gap"] < 0.05 for flow in summaries[0])
+
+
+def test_train_then_eval(tmp_path, capsys):
+    assert (
+        main(["train", "picard", "--env", "lq", "--states", "2", "--out", str(tmp_path), *TINY])
+        == 0
+    )
+    capsys.readouterr()
+    assert main(["eval", str(tmp_path), "--episodes", "3", "--clock", "regular", "--json"]) == 0
+    env = hamflow.make("lq", states=2)
+    regular = hamflow.clocks.Regular(env.simulator.regular_duration)
+    expected = hamflow.evaluate(hamflow.load(tmp_path), env, 3, clock=regular)
+    assert json.loads(capsys.readouterr().out)["reward_sum"] == expected.reward_sum
+
+
+def test_a_user_s_own_module(tmp_path, monkeypatch):
+    (tmp_path / "my_plant.py").write_text(
+        "import hamflow\nbuild = lambda: hamflow.make('lq', states=3)"
+    )
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", "picard", "--env", "my_plant:build", "--out", "run", *TINY]) == 0
+    assert hamflow.load("run").system.observation_size == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["compare", "--env", "pendulm"], "Did you mean 'pendulum'"),
+        (["train", "picard"], "needs an algorithm and an environment"),
+        (["train", "picar", "--env", "lq"], "Did you mean 'picard'"),
+        (["compare", "--env", "lq", "--decisions", "-1", "--out", "."], "decisions is -1"),
+        (["train", "picard", "--env", "nowhere:env"], "Cannot load nowhere:env"),
+        (["eval", "nowhere"], "does not exist"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_no_traceback(arguments, cause, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments) == 1
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_bad_setting_gets_its_cause(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "picard", "--env", "lq", "--temperature", "-1"])
+    assert "temperature is -1" in capsys.readouterr().err
+
+
+def test_help_does_not_load_torch():
+    code = "import sys, hamflow.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,68 @@
+import pytest
+import torch
+from torch.nn.utils import parameters_to_vector
+from torchrl.objectives import SoftUpdate
+
+import hamflow
+from hamflow.training import new_agent
+from hamflow.training.products import supported
+from hamflow.training.update import Update
+
+ROWS, STEPS, LEARNING_RATE, POLYAK_RATE = 512, 4, 1e-3, 0.3
+
+
+def moves(name, options, temperature, train):
+    """How far some steps of `train` move the trained and the target weights."""
+    env = hamflow.make(name, lanes=ROWS, **options)
+    agent = new_agent("picard", env, temperature=temperature)
+    loss = agent.settings.loss(agent.model, agent.system)
+    step = train(loss)
+
+    def weights():
+        targets = [w for w in loss.target_value_network_params.values(True, True) if w.ndim == 2]
+        return parameters_to_vector([*agent.model.parameters(), *targets]).detach()
+
+    before = weights()
+    torch.manual_seed(1)
+    for batch in env.rollout(STEPS, break_when_any_done=False).unbind(1):
+        step(batch)
+        # A compiled update must see statistics that change after it was recorded.
+        agent.model.normalizer.include(5 + 3 * batch["observation"].repeat(20, 1))
+    return weights() - before
+
+
+def by_torchrl(loss):
+    adam = torch.optim.Adam(loss.parameters(), LEARNING_RATE, betas=(0.9, 0.99))
+    targets = SoftUpdate(loss, tau=POLYAK_RATE)
+
+    def step(batch):
+        for key, entry in loss.value_network_params.items(True, True):
+            if not entry.requires_grad:
+                loss.target_value_network_params.get(key).copy_(entry)
+        adam.zero_grad()
+        sum(v for k, v in loss(batch).items() if k.startswith("loss_")).backward()
+        adam.step()
+        targets.step()
+
+    return step
+
+
+def by_update(mode, precision="float32"):
+    return lambda loss: Update(loss, ROWS, lambda _: (LEARNING_RATE, POLYAK_RATE), mode, precision)
+
+
+@pytest.mark.parametrize(
+    ("task", "mode", "precision", "tolerance"),
+    [
+        (("pendulum", {}, 0.0), "eager", "float32", 1e-3),
+        (("pendulum", {}, 0.5), "graph", "float32", 1e-3),
+        (("lq", {"states": 4}, 0.0), "native", "float32", 1e-3),
+        (("lq", {"states": 6}, 0.2), "native", "float32", 1e-3),
+        (("lq", {"states": 6}, 0.2), "graph", "mixed", 0.05),
+    ],
+)
+def test_every_mode_agrees_with_a_plain_torchrl_loop(task, mode, precision, tolerance):
+    expected = moves(*task, by_torchrl)
+    moved = moves(*task, by_update(mode, supported(precision)))
+    assert expected.norm() > 0.1
+    assert (moved - expected).norm() < tolerance * expected.norm()
