@@ -19,12 +19,21 @@ MOST_LANES = 1_000_000
 
 
 @dataclass(frozen=True)
+class DecisionCap:
+    """On `clock`, and on no other, an episode is truncated after `decisions`."""
+
+    clock: clocks.Clock
+    decisions: int
+
+
+@dataclass(frozen=True)
 class Origin:
     """How `hamflow.make` built an environment, and the settings that the task brings."""
 
     name: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     defaults: dict[str, Any] = field(default_factory=dict)
+    cap: DecisionCap | None = None
 
 
 class TimedEnv(EnvBase):
@@ -45,6 +54,9 @@ class TimedEnv(EnvBase):
         self.clock = clock
         self.mean_duration = clocks.mean_duration(clock)
         self.origin = origin or Origin()
+        cap = self.origin.cap
+        self.decision_cap = cap.decisions if cap and cap.clock == clock else None
+        self._decisions = torch.zeros(lanes, 1, dtype=torch.int64)
         self.actions = simulator.actions
         self.generator = Generator().manual_seed(seed)
         self.simulator = copy.copy(simulator)
@@ -94,6 +106,7 @@ class TimedEnv(EnvBase):
         mask = None if tensordict is None else tensordict.get("_reset", None)
         mask = torch.ones(self.lanes, dtype=torch.bool) if mask is None else mask.reshape(-1)
         observation = self.simulator.restart(mask).to(torch.float32, copy=True)
+        self._decisions[mask] = 0
         start = self.observation_spec.zero().update(self.full_done_spec.zero())
         return start.set(keys.OBSERVATION, observation)
 
@@ -107,5 +120,12 @@ class TimedEnv(EnvBase):
             )
             for key, entry in hold._asdict().items()
         }
+        if self.decision_cap is not None:
+            entries[keys.TRUNCATED] |= self._decisions.add_(1) >= self.decision_cap
         entries[keys.DONE] = entries[keys.TERMINATED] | entries[keys.TRUNCATED]
-        return TensorDict(entries, self.batch_size)
+        # Every shape was just set, and checking them takes as long as a few lanes of physics.
+        return TensorDict._new_unsafe(entries, self.batch_size)
+
+    def _step_proc_data(self, next_tensordict_out: TensorDictBase) -> TensorDictBase:
+        # TorchRL would reshape the reward and fill in missing flags. `_step` leaves it neither.
+        return next_tensordict_out
