@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -37,8 +39,14 @@ def make(
 ) -> TimedEnv:
     """A built-in task as a batched TorchRL environment. Its times are in seconds.
 
-    `clock` and `episode_duration` replace the task's own. `lq` takes `states`.
+    `clock` and `episode_duration` replace the task's own. `lq` takes `states`. A DeepMind Control
+    task is named `domain-task`, as in `cheetah-run`, and takes `physics_step`, `force_noise` and
+    `midpoints`.
     """
+    if isinstance(name, str) and "-" in name and name not in TASKS:
+        suite = _control_suite(name)
+        require_known("environment", name, [*TASKS, *suite.NAMES])
+        return suite.make(name, clock, episode_duration, lanes, seed, options)
     require_known("environment", name, TASKS)
     task = task_named(name, **options)
     clock = task.clock if clock is None else clock
@@ -116,6 +124,16 @@ def from_sde(
         max_step=max_step,
     )
     return TimedEnv(simulator, clock, lanes, seed)
+
+
+def _control_suite(name: str) -> ModuleType:
+    try:
+        return import_module("hamflow.envs.control_suite")
+    except ImportError as error:
+        raise SettingError(
+            f"{name!r} is not one of {', '.join(TASKS)}, and DeepMind Control tasks need an extra"
+            f" ({error}). Run: pip install 'hamflow[dm_control]'"
+        ) from error
 
 
 def _action_set(

@@ -1,0 +1,50 @@
+"""Lanes of any task, as a loop over dm_control's own objects."""
+
+from contextlib import suppress
+
+import numpy as np
+from dm_control.rl.control import PhysicsError
+
+from hamflow.envs.control_suite.lanes import Lanes
+from hamflow.envs.control_suite.original import Original
+
+
+class LoopedLanes(Lanes):
+    """One copy of the task for each lane, read again only after it has moved."""
+
+    def __init__(self, original: Original, count: int) -> None:
+        self.copies = [original.copy() for _ in range(count)]
+        self._observations = np.zeros((count, len(original.observation())))
+        self._rates = np.zeros(count)
+        self._stale: set[int] = set()
+
+    def restart(self, lanes: np.ndarray, seeds: list[int]) -> None:
+        for lane, seed in zip(lanes, seeds, strict=True):
+            self.copies[lane].restart(seed)
+            self._stale.add(lane)
+
+    def act(self, action: np.ndarray) -> np.ndarray:
+        for lane, each in enumerate(self.copies):
+            each.task.before_step(action[lane], each.physics)
+            self._rates[lane] = each.reward_rate()
+        return self._rates.copy()
+
+    def advance(self, steps: np.ndarray, force: np.ndarray) -> None:
+        for lane in np.flatnonzero(steps).tolist():
+            each = self.copies[lane]
+            each.physics.data.qfrc_applied[:] = force[lane]
+            # The warning behind the error stays counted, and is reported with its lane and time.
+            with suppress(PhysicsError):
+                each.physics.step(int(steps[lane]))
+            each.task.after_step(each.physics)
+            self._stale.add(lane)
+
+    def read(self) -> tuple[np.ndarray, np.ndarray]:
+        while self._stale:
+            lane = self._stale.pop()
+            self._observations[lane] = self.copies[lane].observation()
+            self._rates[lane] = self.copies[lane].reward_rate()
+        return self._observations.copy(), self._rates.copy()
+
+    def warnings(self) -> np.ndarray:
+        return np.array([each.physics.data.warning.number for each in self.copies])

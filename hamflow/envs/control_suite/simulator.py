@@ -1,0 +1,136 @@
+"""Holds of any length on a DeepMind Control task."""
+
+import math
+from collections.abc import Callable
+
+import mujoco
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from hamflow.envs.control_suite.lanes import Lanes
+from hamflow.envs.control_suite.original import Original
+from hamflow.envs.simulator import Hold, Simulator
+from hamflow.errors import DivergenceError, SettingError, require_count, require_positive
+
+MOST_LANES = 4_096
+"""Each lane reserves over 10 MB of address space for MuJoCo's contacts and constraints."""
+
+
+def episode_seeds(count: int, generator: Generator) -> list[int]:
+    """The dm_control seeds of the next `count` episodes."""
+    return torch.randint(2**32, (count,), generator=generator).tolist()
+
+
+class ControlSimulator(Simulator):
+    """Holds each action for the nearest whole number of physics steps, and at least one.
+
+    The last hold of an episode is cut to end with it, and the episode is truncated. Times are in
+    seconds.
+    """
+
+    applied_force: np.ndarray
+    """A generalised force, `[lanes, degrees of freedom]`, that acts until the user changes it."""
+
+    def __init__(
+        self,
+        original: Original,
+        kind: Callable[[Original, int], Lanes],
+        episode_duration: float,
+        *,
+        force_noise: float = 0.0,
+        midpoints: bool = True,
+    ) -> None:
+        require_positive("episode_duration", episode_duration)
+        require_positive("force_noise", force_noise, or_zero=True)
+        if not isinstance(midpoints, bool):
+            raise SettingError(f"midpoints is {midpoints!r}. Pass True or False.")
+        self.physics_step: float = original.physics.timestep()
+        self.force_noise = force_noise
+        self.midpoints = midpoints
+        self.observation_size = len(original.observation())
+        self.actions = original.actions
+        self.regular_duration = original.control_step
+        self._original, self._kind = original, kind
+        self._episode_steps = max(1, round(episode_duration / self.physics_step))
+        self._low, self._high = np.array([original.actions.low, original.actions.high])
+
+    def allocate(self, lanes: int, generator: Generator) -> None:
+        require_count("lanes", lanes, most=MOST_LANES)
+        self.generator = generator
+        self.lanes = self._kind(self._original, lanes)
+        self.applied_force = np.zeros((lanes, self._original.physics.model.nv))
+        self._elapsed_steps = np.zeros(lanes, dtype=np.int64)
+        self._observation = np.zeros((lanes, self.observation_size))
+
+    def restart(self, mask: Tensor) -> Tensor:
+        lanes = np.flatnonzero(mask.numpy())
+        self.lanes.restart(lanes, episode_seeds(len(lanes), self.generator))
+        self._elapsed_steps[lanes] = 0
+        self._observation, _ = self.lanes.read()
+        return torch.from_numpy(self._observation)
+
+    def hold(self, action: Tensor, duration: Tensor) -> Hold:
+        control = np.minimum(np.maximum(action.double().numpy(), self._low), self._high)
+        left = self._episode_steps - self._elapsed_steps
+        asked = np.rint(duration.numpy() / self.physics_step)
+        steps = np.maximum(np.minimum(asked, left), 1).astype(np.int64)
+        early = steps // 2 if self.midpoints else np.zeros_like(steps)
+        late = steps - early
+
+        start_rate = self.lanes.act(control)
+        midpoint, middle_rate = self._observation, start_rate
+        if early.any():
+            midpoint, middle_rate = self._advance(early)
+        observation, end_rate = self._advance(late)
+        first = (start_rate + middle_rate) * early * (self.physics_step / 2)
+        reward = first + (middle_rate + end_rate) * late * (self.physics_step / 2)
+
+        self._require_sound(observation, midpoint, reward, control)
+        self._observation = observation
+        self._elapsed_steps += steps
+        return Hold(
+            observation=torch.from_numpy(observation),
+            duration=torch.from_numpy(steps * self.physics_step),
+            reward=torch.from_numpy(reward),
+            lump=torch.zeros(len(steps)),
+            reward_rate=torch.from_numpy(end_rate),
+            midpoint=torch.from_numpy(midpoint),
+            midpoint_duration=torch.from_numpy(early * self.physics_step),
+            midpoint_reward=torch.from_numpy(first),
+            terminated=torch.zeros(len(steps), dtype=torch.bool),
+            truncated=torch.from_numpy(steps >= left),
+        )
+
+    def _advance(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The observations and reward rates after each lane's `steps`."""
+        if not self.force_noise:
+            self.lanes.advance(steps, self.applied_force)
+            return self.lanes.read()
+        # The impulse of one physics step then has variance σ² × step, as σ dW has.
+        deviation = self.force_noise / math.sqrt(self.physics_step)
+        for taken in range(steps.max()):
+            noise = torch.randn(self.applied_force.shape, generator=self.generator).numpy()
+            force = self.applied_force + deviation * noise
+            self.lanes.advance((steps > taken).astype(np.int64), force)
+        return self.lanes.read()
+
+    def _require_sound(
+        self, observation: np.ndarray, midpoint: np.ndarray, reward: np.ndarray, control: np.ndarray
+    ) -> None:
+        # MuJoCo answers divergence by resetting the lane, so what follows looks plausible. Its
+        # time would not show a reset in an episode's first step, but its warnings do.
+        warnings = self.lanes.warnings()
+        size = np.abs(observation).sum(1) + np.abs(midpoint).sum(1) + np.abs(reward)
+        if size.max() < mujoco.mjMAXVAL and not warnings.any():
+            return
+        lane = int(np.argmax(warnings.any(1) | ~(size < mujoco.mjMAXVAL)))
+        names = [mujoco.mjtWarning(int(kind)).name for kind in np.flatnonzero(warnings[lane])]
+        cause = ", ".join(names) or "an observation or a reward is huge or not finite"
+        raise DivergenceError(
+            f"Lane {lane} diverged ({cause}) in the hold from time"
+            f" {self._elapsed_steps[lane] * self.physics_step:.6g} of its episode, under action"
+            f" {control[lane].round(4).tolist()}. The transition was not stored. Check that the"
+            f" action is finite; if it is, lower physics_step (now {self.physics_step:.3g}),"
+            " force_noise or the applied force."
+        )

@@ -1,0 +1,39 @@
+"""Each task's clock, physics step and training defaults. Times are in seconds."""
+
+from dataclasses import dataclass
+
+from hamflow.clocks import TwoTailed
+from hamflow.envs.control_suite.original import Original
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What hamflow adds to a task. Its regular step and episode duration are dm_control's."""
+
+    physics_step: float
+    clock: TwoTailed
+    discount_rate: float
+    decision_cap: int | None = None
+    """The most decisions in an episode on `clock`."""
+    decisions: int = 1_000_000
+    """The length of a training run."""
+
+
+BENCHMARKS = {
+    "cheetah-run": Timing(0.002, TwoTailed(0.002, 0.03), 2.0, 2_000),
+    "walker-run": Timing(0.0025, TwoTailed(0.005, 0.075), 0.8, 2_000),
+    "quadruped-run": Timing(0.005, TwoTailed(0.005, 0.05), 1.0, 2_000),
+    "humanoid-walk": Timing(0.005, TwoTailed(0.01, 0.04, 0.4, 0.4), 0.5, 1_000, 2_000_000),
+}
+"""The tasks of the CT-SAC paper, on its clocks."""
+
+
+def timing_of(name: str, original: Original) -> Timing:
+    """A benchmark's timing, or else cheetah's and walker's scaled to the task's control step."""
+    if name in BENCHMARKS:
+        return BENCHMARKS[name]
+    step, control = original.physics.timestep(), original.control_step
+    shortest = max(1, round(control / 5 / step)) * step
+    # Rounded so that a user who types the clock gets an equal one.
+    clock = TwoTailed(round(shortest, 9), round(3 * control, 9))
+    return Timing(step, clock, 0.02 / control)
