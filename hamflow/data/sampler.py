@@ -20,6 +20,10 @@ class DurationSampler(Sampler):
     step, not the shortest. It needs flat storage that is written as a ring, which is the default.
     """
 
+    _ends: Tensor
+    _start: Tensor
+    _cursor: int
+
     def __init__(self) -> None:
         self._empty()
 

@@ -32,6 +32,9 @@ class PackedStorage(Storage):
     of `TRANSITION_KEYS` that the first batch has, as float32, and returns them in their own dtype.
     """
 
+    _blanks: dict[Any, Tensor]
+    _length: int
+
     def __init__(self, max_size: int) -> None:
         require_count("The replay capacity", max_size)
         # Otherwise TorchRL keeps its counters in locked shared memory, for other processes.
@@ -85,6 +88,6 @@ class PackedStorage(Storage):
             self.set(torch.arange(len(transitions)), transitions)
 
     def _empty(self) -> None:
-        self._blanks: dict[Any, Tensor] = {}
+        self._blanks = {}
         self._rows = torch.empty(0, 0)
         self._length = 0

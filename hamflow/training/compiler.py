@@ -48,7 +48,7 @@ def compiled(
         if node.target in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
             node.replace_all_uses_with(node.args[0])
     graph.graph.eliminate_dead_code()
-    graph = CSEPass(banned_ops=rand_ops)(graph).graph_module
+    graph = CSEPass(banned_ops=rand_ops).call(graph).graph_module
     if not native:
         return torch.no_grad()(graph)
     from torch import _inductor

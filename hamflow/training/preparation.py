@@ -58,7 +58,8 @@ def require_env(env: object) -> None:
 def _survey(env: TimedEnv, seed: int) -> TensorDictBase:
     """Transitions under uniform actions, until every lane has seen an episode end."""
     probe = env.spawn(SURVEY_LANES, seeds.stream(seed, "survey"))
-    state, steps = probe.reset(), []
+    state = probe.reset()
+    steps: list[TensorDictBase] = []
     ended = torch.zeros(SURVEY_LANES, 1, dtype=torch.bool)
     while len(steps) < 32 or (len(steps) < SURVEY_STEPS and not ended.all()):
         state.set(keys.ACTION, env.actions.random(SURVEY_LANES, probe.generator))

@@ -39,7 +39,7 @@ def accelerate(graph: fx.Graph, precision: Precision) -> None:
             continue
         # A layer's forward pass adds a bias, and the backward pass does not.
         backward = not bias
-        if not _is_large(*first.shape, second.shape[1], backward):
+        if not _is_large(len(first), len(second), second.shape[1], backward):
             continue
         if precision == "bfloat16" or (precision == "mixed" and backward):
             product = _in_bfloat16
@@ -64,12 +64,12 @@ def _is_large(rows: int, inner: int, columns: int, backward: bool) -> bool:
     return rows * inner * columns >= LEAST_WORK and min(rows, inner, columns) >= LEAST_SIDE
 
 
-def _in_bfloat16(left: Tensor, right: Tensor) -> Tensor:
+def _in_bfloat16(left: fx.Proxy, right: fx.Proxy) -> fx.Proxy:
     halves = (aten._to_copy.default(side, dtype=torch.bfloat16) for side in (left, right))
     return aten._to_copy.default(aten.mm.default(*halves), dtype=torch.float32)
 
 
-def _with_onednn(left: Tensor, right: Tensor) -> Tensor:
+def _with_onednn(left: fx.Proxy, right: fx.Proxy) -> fx.Proxy:
     return torch.ops.hamflow.onednn_mm.default(left, right)
 
 

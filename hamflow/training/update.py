@@ -73,7 +73,7 @@ class Update:
         batch = TensorDict(dict(zip(self._keys, columns, strict=True)), [len(columns[0])])
         outputs = dict(self.loss(batch).items())
         self._names = list(outputs)
-        total = sum(output for name, output in outputs.items() if name.startswith("loss_"))
+        total = torch.stack([outputs[name] for name in outputs if name.startswith("loss_")]).sum()
         gradients = torch.autograd.grad(total, self._parameters, materialize_grads=True)
         report = torch.stack([output.detach() for output in outputs.values()])
         return torch.cat([gradient.flatten() for gradient in gradients]), report
@@ -83,7 +83,8 @@ def _followed_parameters(loss: LossModule) -> tuple[list[Tensor], list[Tensor]]:
     """The parameters that have a target, and their targets in the same order."""
     # Making TorchRL's updater copies the targets, and tells the loss that they will be moved.
     SoftUpdate(loss, tau=0.5)
-    sources, targets = [], []
+    sources: list[Tensor] = []
+    targets: list[Tensor] = []
     for name, params in loss.named_children():
         if name.startswith("target_"):
             trained = getattr(loss, name.removeprefix("target_"))

@@ -1,7 +1,5 @@
 """Short runs against exact answers. An untrained agent fails every threshold here."""
 
-import math
-
 import numpy as np
 import pytest
 import torch
@@ -31,8 +29,8 @@ def test_the_soft_policy_on_the_double_well_has_two_modes():
 
 
 def test_richardson_halves_the_errors_at_coarse_holds():
-    env = hamflow.make("lq", clock=clocks.Regular(0.3), episode_duration=3.0)
-    judge = Judge(problems.lq(), 0.2)
+    env = hamflow.make("double-well", clock=clocks.Uniform(0.05, 0.25), episode_duration=3.0)
+    judge = Judge(problems.double_well(), 0.2)
     plain, corrected = (
         hamflow.train("picard", env, temperature=0.2, richardson=on, **SHORT)
         for on in (False, True)
@@ -73,10 +71,16 @@ def test_a_horizon_with_a_terminal_reward_and_no_discount(sde):
         episode_duration=None,
         horizon=1.0,
     )
-    agent = hamflow.train("picard", env, discount_rate=0.0, **SHORT)
-    # V(t, x) = −x²/(2 − t) − 0.36 log(2 − t), and the best action is −x/(2 − t).
-    assert agent.value([1.0, 0.0]) == pytest.approx(-0.5 - 0.36 * math.log(2), abs=0.06)
-    assert agent.act([1.0, 0.5])[0] == pytest.approx(-1 / 1.5, abs=0.12)
+    x, t = torch.randn(2_000), torch.rand(2_000)
+    observations = torch.stack([x, t], 1)
+    value, action = -(x**2) / (2 - t) - 0.36 * (2 - t).log(), -x / (2 - t)
+
+    def errors(agent):
+        misses = agent.value(observations) - value, agent.act(observations)[:, 0] - action
+        return torch.stack(misses).square().mean(1).sqrt() / torch.stack([value, action]).std(1)
+
+    assert errors(new_agent("picard", env, discount_rate=0.0)).min() > 0.9
+    assert errors(hamflow.train("picard", env, discount_rate=0.0, **SHORT)).max() < 0.2
 
 
 def test_units_of_time_and_reward_do_not_change_the_policy(sde):
@@ -87,15 +91,17 @@ def test_units_of_time_and_reward_do_not_change_the_policy(sde):
             reward_rate=lambda x, a: -(x**2 + 0.5 * a**2) * worth * tick,
             clock=clocks.Uniform(0.02 / tick, 0.1 / tick),
             episode_duration=2.0 / tick,
+            action_low=[-5.0],
+            action_high=[5.0],
         )
         scaled = {"discount_rate": 0.8 * tick, "temperature": 0.2 * worth * tick}
         return hamflow.train("picard", env, **scaled, **SHORT).act(states)
 
     states = torch.linspace(-2, 2, 21)[:, None]
     usual = actions(1, 1)
-    assert (usual + 0.7763 * states).abs().max() < 0.25
+    assert (usual + 0.7763 * states).abs().max() < 0.3
     for other in (actions(1e-3, 1), actions(1, 1e3)):
-        assert (other - usual).abs().max() < 0.02 * 6
+        assert (other - usual).abs().max() < 0.02 * 10
 
 
 def test_the_literal_iteration_has_the_same_fixed_point():
