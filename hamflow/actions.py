@@ -23,7 +23,7 @@ class Box:
         if not all(map(math.isfinite, (*self.low, *self.high))):
             raise SettingError(
                 f"{bounds}, but the Hamiltonian is taken over a bounded set. Give finite bounds,"
-                " wide enough to hold the best action."
+                " as tight as you know the best actions to lie."
             )
         if any(low >= high for low, high in zip(self.low, self.high, strict=True)):
             raise SettingError(f"{bounds}. Each low bound must be below its high bound.")

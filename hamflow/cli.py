@@ -40,6 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     flag = command("eval", _evaluate)
     flag("folder", help="a run folder")
+    flag("--env", help="a task or module:function; by default the one trained on")
     flag("--episodes", type=int, default=20)
     flag("--seed", type=int, default=0)
     flag("--clock", choices=["trained", "regular"], default="trained")
@@ -104,13 +105,16 @@ def _train(
     )
 
 
-def _evaluate(folder: str, episodes: int, seed: int, clock: str, as_json: bool) -> None:
+def _evaluate(
+    folder: str, env: str | None, episodes: int, seed: int, clock: str, as_json: bool
+) -> None:
     """Run a saved agent's deterministic policy on the task that it was trained on."""
     from hamflow.training import run_folder
 
-    agent, env = hamflow.load(folder), run_folder.load_env(folder)
-    regular = hamflow.clocks.Regular(env.simulator.regular_duration)
-    result = hamflow.evaluate(agent, env, episodes, seed, regular if clock == "regular" else None)
+    agent = hamflow.load(folder)
+    made = run_folder.load_env(folder) if env is None else _environment(env, None)
+    regular = hamflow.clocks.Regular(made.simulator.regular_duration)
+    result = hamflow.evaluate(agent, made, episodes, seed, regular if clock == "regular" else None)
     figures = {"integrated_return": result.integrated_return, "reward_sum": result.reward_sum}
     lines = (f"{name} {figure:.6g}" for name, figure in figures.items())
     print(json.dumps(figures) if as_json else "\n".join(lines))
@@ -119,6 +123,8 @@ def _evaluate(folder: str, episodes: int, seed: int, clock: str, as_json: bool) 
 def _environment(name: str, states: int | None) -> "hamflow.envs.TimedEnv":
     if ":" not in name:
         return hamflow.make(name, **_task_options(states))
+    if states is not None:
+        raise SettingError(f"--states is an option of lq, not of {name}. Leave it out.")
     module, _, function = name.partition(":")
     sys.path.insert(0, str(Path.cwd()))
     try:
@@ -128,7 +134,7 @@ def _environment(name: str, states: int | None) -> "hamflow.envs.TimedEnv":
             f"Cannot load {name} ({error}). Name a module that Python can import from this folder,"
             " and a function in it that returns an environment."
         ) from error
-    env = make_env(**_task_options(states))
+    env = make_env()
     hamflow.training.preparation.require_env(env)
     return env
 

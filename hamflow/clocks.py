@@ -75,12 +75,13 @@ class TwoTailed(Uniform):
 
 def draw(clock: Clock, count: int, generator: Generator) -> Tensor:
     """`count` checked float64 durations from any clock."""
-    if not callable(clock):
+    try:
+        durations = torch.as_tensor(clock(count, generator), dtype=torch.float64)
+    except TypeError as error:
         raise SettingError(
-            f"The clock is {clock!r}. Pass hamflow.clocks.Regular(duration), another clock from"
+            f"The clock failed ({error}). Pass hamflow.clocks.Regular(duration), another clock from"
             " hamflow.clocks, or a function of (count, generator) that returns durations."
-        )
-    durations = torch.as_tensor(clock(count, generator), dtype=torch.float64)
+        ) from error
     if durations.shape not in ((count,), (count, 1)):
         raise SettingError(
             f"Asked for {count} durations, the clock returned shape {list(durations.shape)}."

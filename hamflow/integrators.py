@@ -8,7 +8,7 @@ Coefficient = Callable[[Tensor, Tensor], Tensor]
 """A function of batched `(state, action)`."""
 
 
-def heun_step(
+def heun_change(
     drift: Coefficient,
     diffusion: Tensor,
     state: Tensor,
@@ -16,16 +16,16 @@ def heun_step(
     step: Tensor,
     increment: Tensor,
 ) -> Tensor:
-    """Advance the Itô equation dX = b dt + σ dW by `step`, given the Brownian increment.
+    """The change in X under dX = b dt + σ dW over `step`, given the Brownian increment.
 
-    The drift is averaged over both ends and σ is taken at the start, so the weak order is 2 where
-    σ does not depend on the state, and 1 otherwise. σ is a diagonal `[lanes, n]` or a matrix
-    `[lanes, n, noises]`, and `step` is `[lanes, 1]`.
+    The drift is averaged over both ends and σ is taken at the start, as Itô has it. The weak order
+    is 2 where σ does not depend on the state, and 1 otherwise. σ is a diagonal `[lanes, n]` or a
+    matrix `[lanes, n, noises]`, and `step` is `[lanes, 1]`.
     """
     if diffusion.ndim == 3:
-        shaken = state + (diffusion @ increment.unsqueeze(-1)).squeeze(-1)
+        shake = (diffusion @ increment.unsqueeze(-1)).squeeze(-1)
     else:
-        shaken = state.addcmul(diffusion, increment)
+        shake = diffusion * increment
     slope = drift(state, action)
-    end_slope = drift(shaken.addcmul(slope, step), action)
-    return shaken.addcmul(slope + end_slope, step, value=0.5)
+    end_slope = drift(state + shake.addcmul(slope, step), action)
+    return shake.addcmul(slope + end_slope, step, value=0.5)

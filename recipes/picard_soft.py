@@ -58,6 +58,7 @@ def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
         temperature=settings.temperature,
         richardson=settings.richardson,
         reward_scale=agent.system.scales.reward_spread,
+        literal=settings.literal,
     )
     return fit(agent, collector, replay, loss, out=out, probe=probe)
 

@@ -1,7 +1,7 @@
 """What every algorithm provides: settings, networks, a loss and a way to explore."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal, Self
 
 from tensordict.nn import TensorDictModuleBase
@@ -9,6 +9,7 @@ from torchrl.objectives import LossModule
 
 from hamflow.actions import ActionSet
 from hamflow.data import Scales
+from hamflow.envs.runaway import Runaway
 from hamflow.envs.timed import MOST_LANES
 from hamflow.errors import SettingError, require_count, require_known, require_positive
 from hamflow.modules.model import Model
@@ -25,6 +26,10 @@ class System:
     observation_size: int
     actions: ActionSet
     scales: Scales
+    episode_decisions: int
+    """How many decisions a whole episode takes, on average."""
+    runaway: Runaway | None
+    """Where training restarts a lane of an unstable system."""
 
     @property
     def row_bytes(self) -> int:
@@ -73,6 +78,10 @@ class Settings(ABC):
     """Accept an effective flow step above the mean duration."""
 
     def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type in (bool, bool | None) and value not in (True, False, field.default):
+                raise SettingError(f"{field.name} is {value!r}. Pass True or False.")
         require_positive("discount_rate", self.discount_rate, or_zero=True)
         require_positive("learning_rate", self.learning_rate)
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
@@ -116,6 +125,20 @@ class Settings(ABC):
         """The learning rate and the Polyak rate after `update` steps."""
         share = (update + 1) / (self.updates + 1)
         return self.learning_rate * min(share / 0.02, 1 - share), self.polyak_rate
+
+    def _lanes(self, system: System, decisions: int, most: int) -> int:
+        """The lanes asked for, or up to `most`, so that replay holds whole episodes of each."""
+        rows, episode = self._capacity(system, decisions), system.episode_decisions
+        lanes = self.lanes or max(1, min(most, rows // 1_000, max(rows // (4 * episode), 16)))
+        if system.scales.horizon:
+            lanes = self.lanes or max(1, min(lanes, rows // (4 * episode)))
+            if rows < lanes * episode:
+                raise SettingError(
+                    f"An episode takes {episode:,} decisions, so {lanes} lane(s) need"
+                    f" {lanes * episode:,} to reach the horizon. Raise decisions and"
+                    " replay_capacity to several times that, or use fewer lanes."
+                )
+        return lanes
 
     def _capacity(self, system: System, decisions: int) -> int:
         """The capacity asked for, or else the whole run as far as it fits in half a gigabyte."""

@@ -68,7 +68,7 @@ class Picard(Settings):
             self,
             decisions=decisions,
             updates=updates,
-            lanes=self.lanes or max(1, min(2_048, decisions // 1_000)),
+            lanes=self._lanes(system, decisions, 2_048),
             replay_capacity=self._capacity(system, decisions),
             flow_step=flow_step,
             polyak_rate=polyak_rate,
@@ -81,9 +81,11 @@ class Picard(Settings):
         )
 
     def schedule(self, update: int) -> tuple[float, float]:
-        # V remembers about one lookahead of flow. Slowing down spreads that over more samples.
+        # The flow starts slowly, until q has learned what actions do. It ends slowly because V
+        # remembers about one lookahead of flow, which then spans more samples.
         learning_rate, polyak_rate = super().schedule(update)
-        return learning_rate, polyak_rate * min(1.0, max(0.1, 2 * (1 - update / self.updates)))
+        share = (update + 1) / self.updates
+        return learning_rate, polyak_rate * min(1.0, 8 * share, max(0.1, 2 * (1 - share)))
 
     def model(self, system: System) -> DecoupledModel:
         return DecoupledModel(

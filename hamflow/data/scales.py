@@ -15,37 +15,49 @@ class Scales:
     """Typical sizes under random actions, in the user's units."""
 
     mean_duration: float
-    lookahead: float
-    """How far ahead rewards matter, in time units: 1/β, shortened by the ends of episodes."""
+    discount_rate: float
+    horizon: float | None
+    """When the problem ends, if it does. The elapsed time is then the last observation."""
     reward_mean: float
     """The mean reward per unit of time."""
+    terminal_mean: float
+    """The mean lump paid at the horizon."""
     reward_spread: float
     """How much the reward rate varies. V varies by about this times `lookahead`."""
+
+    @property
+    def lookahead(self) -> float:
+        """How far ahead rewards matter, in time units: 1/β, shortened by a horizon."""
+        return _lookahead(self.discount_rate, self.horizon)
 
     @classmethod
     def measure(
         cls, transitions: TensorDictBase, discount_rate: float, horizon: float | None = None
     ) -> Self:
         """Read the scales from a batch of transitions."""
-        duration, reward, lump, terminated = (
+        require_finite_value(discount_rate, horizon)
+        duration, reward, lump, ended = (
             transitions.get(("next", key)).double().flatten()
             for key in (keys.DURATION, keys.REWARD, keys.LUMP, keys.TERMINATED)
         )
         time = duration.sum().item()
-        ending_rate = 1 / horizon if horizon else terminated.sum().item() / time
-        if discount_rate + ending_rate == 0:
-            raise SettingError(
-                "discount_rate is 0 and the problem has no horizon, so its value is not finite."
-                " Pass a positive discount_rate, or give the problem a horizon."
-            )
-        lookahead = 1 / (discount_rate + ending_rate)
-        mean = reward.sum().item() / time
-        rate = (reward - lump) / duration
-        variance = (
-            (duration * (rate - mean).square()).sum().item() / time
-            + lump.square().sum().item() / (time * lookahead)
-            # Even a constant rate gives a V that varies, where episodes end.
-            + (mean * ending_rate * lookahead) ** 2
+        terminal_mean = ((lump * ended).sum() / ended.sum().clamp(min=1)).item()
+        mean = (reward - terminal_mean * ended).sum().item() / time
+        variance = (duration * ((reward - lump) / duration - mean).square()).sum() / time
+        surprise = lump - terminal_mean * ended
+        variance += surprise.square().sum() / (time * _lookahead(discount_rate, horizon))
+        spread = max(math.sqrt(variance), 1e-4 * abs(mean)) or 1.0
+        return cls(time / len(duration), discount_rate, horizon, mean, terminal_mean, spread)
+
+
+def require_finite_value(discount_rate: float, horizon: float | None) -> None:
+    """Refuse a problem that neither discounts nor ends."""
+    if not discount_rate and not horizon:
+        raise SettingError(
+            "discount_rate is 0 and the problem has no horizon, so its value is not finite."
+            " Pass a positive discount_rate, or give the problem a horizon."
         )
-        spread = max(math.sqrt(variance), 1e-3 * abs(mean)) or 1.0
-        return cls(time / len(duration), lookahead, mean, spread)
+
+
+def _lookahead(discount_rate: float, horizon: float | None) -> float:
+    return 1 / (discount_rate + (1 / horizon if horizon else 0.0))

@@ -53,7 +53,7 @@ class PackedStorage(Storage):
             found = {key: data.get(key, None) for key in TRANSITION_KEYS}
             self._blanks = {k: torch.zeros_like(v[0]) for k, v in found.items() if v is not None}
             width = sum(blank.numel() for blank in self._blanks.values())
-            self._rows = torch.empty(self.max_size, width)
+            self._rows = torch.empty(self.max_size, width, dtype=torch.float32)
         rows = torch.cat([data.get(key).reshape(len(index), -1).float() for key in self._blanks], 1)
         # Of a batch longer than the ring, only the newest rows survive.
         self._rows[index[-self.max_size :]] = rows[-self.max_size :].detach()

@@ -60,12 +60,16 @@ def checked(problem: Problem) -> tuple[Problem, Tensor]:
     return tidy, states
 
 
-def accurate_step(problem: Problem, states: Tensor) -> float:
+def accurate_step(problem: Problem, states: Tensor, hold: float) -> float:
     """A fifth of the shortest time scale of the drift near `states`, in time units."""
     generator = Generator().manual_seed(0)
     actions = _random_actions(problem, states, generator)
-    reach = states.std(0) + states.abs().mean(0)
-    nudges = 1e-2 * torch.where(reach > 0, reach, 1.0)
+    if (states == states[0]).all():
+        # One point says little about a drift, so look as far around it as a hold reaches.
+        states = states + hold * problem.drift(states, actions).to(states.dtype)
+    rounding = 100 * torch.finfo(states.dtype).eps * states.abs().mean(0)
+    nudges = torch.maximum(1e-2 * states.std(0), rounding)
+    nudges = torch.where(nudges > 0, nudges, 1e-2)
     here = problem.drift(states, actions)
     columns = [
         (problem.drift(states + nudge, actions) - here) / nudge.sum() for nudge in nudges.diag()

@@ -36,7 +36,9 @@ class SDESimulator(Simulator):
         require_positive("horizon" if terminates else "episode_duration", episode_duration)
         self.problem, states = inspection.checked(problem)
         if max_step is None:
-            max_step = min(mean_duration, inspection.accurate_step(self.problem, states))
+            max_step = min(
+                mean_duration, inspection.accurate_step(self.problem, states, mean_duration)
+            )
         require_positive("max_step", max_step)
         if mean_duration / max_step > MOST_SUBSTEPS:
             raise SettingError(
@@ -53,21 +55,27 @@ class SDESimulator(Simulator):
         self.regular_duration = mean_duration
         self.horizon = episode_duration if terminates else None
 
+    @property
+    def state(self) -> Tensor:
+        """The state of each lane, in the dtype that `initial_state` gives."""
+        return self._rounded(self._exact)
+
     def allocate(self, lanes: int, generator: Generator) -> None:
         self.generator = generator
-        self.state = self._blank_state.repeat(lanes, 1)
+        # Summed in float64, so that a small step is not lost beside a large state.
+        self._exact = self._blank_state.repeat(lanes, 1).double()
         self.elapsed = torch.zeros(lanes, dtype=torch.float64)
 
     def restart(self, mask: Tensor) -> Tensor:
         starts = self.problem.initial_state(int(mask.sum()), self.generator)
-        self.state = self.state.index_put((mask,), starts)
+        self._exact = self._exact.index_put((mask,), starts.double())
         self.elapsed = self.elapsed.masked_fill(mask, 0.0)
         return self._observe(self.state, self.elapsed)
 
     def hold(self, action: Tensor, duration: Tensor) -> Hold:
         if isinstance(self.actions, Box):
-            low, high = self.state.new_tensor([self.actions.low, self.actions.high])
-            action = action.to(self.state.dtype).clamp(low, high)
+            low, high = self._blank_state.new_tensor([self.actions.low, self.actions.high])
+            action = action.to(low.dtype).clamp(low, high)
         left = self.episode_duration - self.elapsed
         # The margin keeps rounding in the elapsed time from leaving a sliver of a last hold.
         ended = left <= duration * (1 + 1e-6)
@@ -75,11 +83,11 @@ class SDESimulator(Simulator):
 
         half = duration / 2
         rate = self.problem.reward_rate(self.state, action)
-        midpoint, first, rate = self._advance(self.state, action, half, rate)
+        midpoint, first, rate = self._advance(self._exact, action, half, rate)
         state, second, rate = self._advance(midpoint, action, half, rate)
         lump = torch.zeros_like(rate)
         if self.problem.terminal_reward is not None and ended.any():
-            lump = torch.where(ended, self.problem.terminal_reward(state), 0.0)
+            lump = torch.where(ended, self.problem.terminal_reward(self._rounded(state)), 0.0)
 
         hold = Hold(
             observation=self._observe(state, self.elapsed + duration),
@@ -94,13 +102,14 @@ class SDESimulator(Simulator):
             truncated=ended & (not self.terminates),
         )
         self._require_finite(hold, action)
-        self.state, self.elapsed = state, self.elapsed + duration
+        self._exact, self.elapsed = state, self.elapsed + duration
         return hold
 
     def _advance(
-        self, state: Tensor, action: Tensor, span: Tensor, rate: Tensor
+        self, exact: Tensor, action: Tensor, span: Tensor, rate: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The state after `span`, the reward earned on the way, and the last reward rate."""
+        state = self._rounded(exact)
         count = math.ceil(span.max().item() / self.max_step - 1e-9)
         step = (span / count).to(state.dtype).unsqueeze(-1)
         deviation = step.sqrt()
@@ -108,15 +117,19 @@ class SDESimulator(Simulator):
         for _ in range(count):
             diffusion = self.problem.diffusion(state, action)
             noise = torch.randn(len(state), diffusion.shape[-1], generator=self.generator)
-            state = integrators.heun_step(
+            exact = exact + integrators.heun_change(
                 self.problem.drift, diffusion, state, action, step, deviation * noise
             )
+            state = self._rounded(exact)
             rate = self.problem.reward_rate(state, action)
             total = total + rate
-        return state, (total - rate / 2) * step.squeeze(-1), rate
+        return exact, (total - rate / 2) * step.squeeze(-1), rate
+
+    def _rounded(self, exact: Tensor) -> Tensor:
+        return exact.to(self._blank_state.dtype)
 
     def _observe(self, state: Tensor, elapsed: Tensor) -> Tensor:
-        features = self.problem.observe(state)
+        features = self.problem.observe(self._rounded(state))
         if self.terminates:
             return torch.cat([features, elapsed.to(features.dtype).unsqueeze(-1)], -1)
         return features

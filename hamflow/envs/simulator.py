@@ -33,6 +33,8 @@ class Simulator(ABC):
     actions: ActionSet
     regular_duration: float
     """The hold of this system's regular clock, in time units."""
+    episode_duration: float
+    """How long an episode lasts at most, in time units."""
     horizon: float | None = None
     """When the problem ends for certain, if it does."""
 

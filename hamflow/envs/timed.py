@@ -12,6 +12,7 @@ from torchrl.envs import EnvBase
 
 from hamflow import clocks, keys
 from hamflow.actions import Box
+from hamflow.envs.runaway import Runaway
 from hamflow.envs.simulator import Simulator
 from hamflow.errors import require_count
 
@@ -49,6 +50,7 @@ class TimedEnv(EnvBase):
     ) -> None:
         require_count("lanes", lanes, most=MOST_LANES)
         require_count("seed", seed, least=0)
+        lanes, seed = int(lanes), int(seed)
         super().__init__(batch_size=[lanes])
         self.lanes = lanes
         self.clock = clock
@@ -57,6 +59,7 @@ class TimedEnv(EnvBase):
         cap = self.origin.cap
         self.decision_cap = cap.decisions if cap and cap.clock == clock else None
         self._decisions = torch.zeros(lanes, 1, dtype=torch.int64)
+        self.runaway: Runaway | None = None
         self.actions = simulator.actions
         self.generator = Generator().manual_seed(seed)
         self.simulator = copy.copy(simulator)
@@ -122,6 +125,12 @@ class TimedEnv(EnvBase):
         }
         if self.decision_cap is not None:
             entries[keys.TRUNCATED] |= self._decisions.add_(1) >= self.decision_cap
+        if self.runaway is not None:
+            lost = self.runaway(entries[keys.OBSERVATION], entries[keys.REWARD_RATE])
+            charge = lost * entries[keys.REWARD_RATE] / self.runaway.discount_rate
+            entries[keys.TERMINATED] |= lost
+            entries[keys.LUMP] += charge
+            entries[keys.REWARD] += charge
         entries[keys.DONE] = entries[keys.TERMINATED] | entries[keys.TRUNCATED]
         # Every shape was just set, and checking them takes as long as a few lanes of physics.
         return TensorDict._new_unsafe(entries, self.batch_size)

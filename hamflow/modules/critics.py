@@ -3,36 +3,58 @@
 import torch
 from torch import Tensor, nn
 
+from hamflow import rates
 from hamflow.actions import ActionSet, Box
+from hamflow.data import Scales
 from hamflow.modules.layers import ActionScale, Normalizer, mlp
 
 LEARNED_FEATURES = 6
 
 
-class ValueNetwork(nn.Module):
-    """V(x) and its Richardson correction, each of shape `[..., 1]`, in reward × time."""
+class Baseline(nn.Module):
+    """What the mean rewards alone are worth, `[..., 1]`, so that their offset costs nothing."""
 
-    offsets: Tensor
-    scales: Tensor
+    means: Tensor
+
+    def __init__(self, scales: Scales) -> None:
+        super().__init__()
+        self.discount_rate, self.horizon = scales.discount_rate, scales.horizon
+        # As tensors, measured scales stay out of compiled code, which every seed can then reuse.
+        self.register_buffer("means", torch.tensor([scales.reward_mean, scales.terminal_mean]))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        rate, lump = self.means.chunk(2)
+        if self.horizon is None:
+            return rate / self.discount_rate
+        left, beta = self.horizon - observation[..., -1:], self.discount_rate
+        return rate * rates.hold_weight(left, beta) + lump * rates.discount(left, beta)
+
+
+class ValueNetwork(nn.Module):
+    """V(x) and its Richardson correction, each of shape `[..., 1]`, in reward × time.
+
+    `correction_share` is the size of the correction relative to V.
+    """
+
+    sizes: Tensor
 
     def __init__(
         self,
         normalizer: Normalizer,
-        offset: float,
-        scale: float,
-        correction_scale: float,
+        scales: Scales,
+        correction_share: float,
         width: int,
         depth: int,
     ) -> None:
         super().__init__()
         self.body = nn.Sequential(normalizer, mlp(normalizer.size, 2, width, depth))
-        # As tensors, the scales stay out of compiled code, which every seed can then reuse.
-        self.register_buffer("offsets", torch.tensor([offset, 0.0]))
-        self.register_buffer("scales", torch.tensor([scale, correction_scale]))
+        self.baseline = Baseline(scales)
+        size = scales.reward_spread * scales.lookahead
+        self.register_buffer("sizes", torch.tensor([size, correction_share * size]))
 
     def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
-        value, correction = (self.offsets + self.scales * self.body(observation)).chunk(2, -1)
-        return value, correction
+        value, correction = (self.sizes * self.body(observation)).chunk(2, -1)
+        return self.baseline(observation) + value, correction
 
 
 class BoxFeatures(nn.Module):

@@ -40,8 +40,7 @@ class DecoupledModel(Model):
         spread, lookahead = scales.reward_spread, scales.lookahead
         # The correction is O(u) and its noise O(1/√u), so it should move less as holds shorten.
         share = corrected * min(1.0, 2 * scales.mean_duration / lookahead)
-        offset, scale = scales.reward_mean * lookahead, spread * lookahead
-        value = ValueNetwork(self.normalizer, offset, scale, share * scale, width, depth)
+        value = ValueNetwork(self.normalizer, scales, share, width, depth)
         rate = RateNetwork(self.normalizer, actions, spread, share * spread, width, depth)
         self.value_network = TensorDictModule(
             value, [keys.OBSERVATION], [keys.VALUE, keys.VALUE_CORRECTION]

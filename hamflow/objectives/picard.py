@@ -9,22 +9,24 @@ from hamflow import flow, hamiltonians, rates
 from hamflow.actions import ActionSet
 from hamflow.errors import SettingError, require_positive
 from hamflow.modules.grid import ActionGrid
-from hamflow.objectives.timed import TimedLoss
+from hamflow.objectives.timed import TimedLoss, value_report
 
 
 class PicardLoss(TimedLoss):
     """Fits q to a model-free rate estimate, and V to an Euler step of the flow dV/dτ = H(q).
 
-    V's target is V̄(x) + τ [H(q + d)(x) + q̂ − q(x, a)], where q̂ is the plain estimate and d the
-    fitted Richardson correction. The residual q̂ − q has mean zero once q is fitted. Until then it
-    feeds back the errors in V that q is too smooth or too slow to see.
+    V's target is V̄(x) + τ [H(q)(x) + q̂ − q(x, a)], where q̂ is the plain estimate. The residual
+    q̂ − q has mean zero once q is fitted. Until then it feeds back the errors in V that q is too
+    smooth or too slow to see. Richardson's corrections, D to V and d to q, follow a second flow of
+    the same form, which never feeds back into the first. V + D and q + d are the answers.
 
     Sample transitions with `DurationSampler`, and move V̄ with TorchRL's `SoftUpdate` at a rate
     whose product with `flow_step` is at most the mean duration. The outputs are `loss_value`,
     `loss_rate` and, with an actor, `loss_actor`; each moves only its own network.
 
     Args:
-        value_network: Reads `observation` and writes `state_value`.
+        value_network: Reads `observation`, and writes `state_value` and, for Richardson,
+            `value_correction`.
         rate_network: Reads `observation` and `action`, and writes `advantage_rate` and, for
             Richardson, `rate_correction`.
         actor_network: Reads `observation`, and writes an `action` that gradients pass through and,
@@ -34,9 +36,8 @@ class PicardLoss(TimedLoss):
         flow_step: τ, in time units.
         temperature: α, in reward per unit of time. 0 gives the hard flow.
         richardson: Whether to extrapolate wherever a transition has a midpoint.
-        reward_scale: The typical spread of the reward rate. Losses are in units of it, and the
-            correction's effect on V is bounded by it.
-        literal: Fit q to Richardson's estimate and leave the residual out. It can diverge.
+        reward_scale: The typical spread of the reward rate. The losses are in units of it.
+        literal: Fit q itself to Richardson's estimate, and leave the residual out. It can diverge.
     """
 
     value_network: TensorDictModule
@@ -113,7 +114,7 @@ class PicardLoss(TimedLoss):
             )
             errors.append((values[head] - target.detach()) / step)
         losses["loss_value"] = _mean_squares(errors) / self.reward_scale**2
-        return TensorDict(losses | {"largest_value": values[0].detach().abs().amax()})
+        return TensorDict(losses | value_report(values[0]))
 
     @torch.no_grad()
     def _on_grid(

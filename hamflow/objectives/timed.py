@@ -84,3 +84,9 @@ class TimedLoss(LossModule):
             column(names.terminated),
             self.discount_rate,
         )
+
+
+def value_report(value: Tensor) -> dict[str, Tensor]:
+    """The outputs by which the training loop tells that V has diverged."""
+    value = value.detach()
+    return {"largest_value": value.abs().amax(), "mean_value": value.mean()}

@@ -1,15 +1,16 @@
 """A trained agent, as users call it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hamflow import keys
 from hamflow.actions import Box
 from hamflow.algorithms import Settings, System
-from hamflow.errors import SettingError
+from hamflow.errors import SettingError, require_known
 from hamflow.modules.model import Model
 
 ROWS_AT_ONCE = 4_096
@@ -19,7 +20,8 @@ ROWS_AT_ONCE = 4_096
 class Agent:
     """A policy with its value V and its advantage rate q.
 
-    Each method takes one raw observation or a batch with any leading axes. Given a tensor it
+    Each method takes one raw observation or a batch with any leading axes, alone or under
+    "observation" in a dictionary or TensorDict. Given a tensor it
     returns a tensor, and otherwise a NumPy array. Actions are in the user's units.
     """
 
@@ -57,6 +59,9 @@ class Agent:
 
     @torch.no_grad()
     def _answer(self, method: Callable[..., Tensor], observation: Any, action: Any = None) -> Any:
+        if isinstance(observation, Mapping):
+            require_known("entry", keys.OBSERVATION, map(str, observation.keys()))
+            observation = observation[keys.OBSERVATION]
         inputs = [_vectors("observation", observation, self.system.observation_size)]
         batch = inputs[0].shape[:-1]
         if action is not None:

@@ -42,6 +42,8 @@ def evaluate(
 
     `clock` replaces the environment's own.
     """
+    if not isinstance(agent, Agent):
+        raise SettingError(f"The agent is {agent!r}. Pass one from hamflow.train or hamflow.load.")
     require_env(env)
     require_count("episodes", episodes)
     require_count("seed", seed, least=0)

@@ -1,49 +1,60 @@
 """From an environment and a user's settings to an untrained agent."""
 
 import dataclasses
+import math
 from typing import Any
 
+import numpy as np
 import torch
-from tensordict import TensorDictBase
 
 from hamflow import keys, seeds
 from hamflow.algorithms import ALGORITHMS, System
 from hamflow.data import Scales
+from hamflow.data.scales import require_finite_value
 from hamflow.envs import TimedEnv
 from hamflow.errors import SettingError, require_known
 from hamflow.training.agent import Agent
-
-SURVEY_LANES = 64
-SURVEY_STEPS = 1_024
+from hamflow.training.survey import survey
 
 
 def new_agent(algorithm: str, env: TimedEnv, **settings: Any) -> Agent:
     """An untrained agent whose settings are checked, and resolved against the scales of `env`."""
     require_known("algorithm", algorithm, ALGORITHMS)
     require_env(env)
+    if torch.get_default_dtype() != torch.float32:
+        raise SettingError(
+            f"torch's default dtype is {torch.get_default_dtype()}, but the networks are float32."
+            " Set it back, and have initial_state return float64 if your equations need it."
+        )
     kind = ALGORITHMS[algorithm]
     for name in settings:
         require_known(f"setting of {algorithm}", name, (f.name for f in dataclasses.fields(kind)))
-    settings = env.origin.defaults | settings
+    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
+    settings = env.origin.defaults | plain
     if "discount_rate" not in settings:
         raise SettingError(
             "discount_rate is missing, and only built-in tasks bring their own. Pass 1 over the"
             " time ahead that matters, in your own time unit."
         )
     asked = kind(**settings)
-    survey = _survey(env, asked.seed)
-    scales = Scales.measure(survey, asked.discount_rate, env.simulator.horizon)
-    system = System(env.simulator.observation_size, env.actions, scales)
+    simulator = env.simulator
+    require_finite_value(asked.discount_rate, simulator.horizon)
+    typical, runaway = survey(env, asked.discount_rate, asked.seed)
+    scales = Scales.measure(typical, asked.discount_rate, simulator.horizon)
+    episode = env.decision_cap or math.ceil(simulator.episode_duration / scales.mean_duration)
+    system = System(simulator.observation_size, env.actions, scales, episode, runaway)
     resolved = asked.resolve(system)
     with seeds.seeded(asked.seed, "networks"):
         model = resolved.model(system)
-    model.normalizer.include(survey.get(keys.OBSERVATION))
+    model.normalizer.include(typical.get(keys.OBSERVATION))
     return Agent(algorithm, resolved, system, model)
 
 
 def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:
     """A copy of `env` with the agent's number of lanes, on the random stream for training."""
-    return env.spawn(agent.settings.lanes, seeds.stream(agent.settings.seed, "training"))
+    lanes = env.spawn(agent.settings.lanes, seeds.stream(agent.settings.seed, "training"))
+    lanes.runaway = agent.system.runaway
+    return lanes
 
 
 def require_env(env: object) -> None:
@@ -53,17 +64,3 @@ def require_env(env: object) -> None:
             f"The environment is a {type(env).__name__}. Pass the result of hamflow.make(name) or"
             " hamflow.from_sde(...)."
         )
-
-
-def _survey(env: TimedEnv, seed: int) -> TensorDictBase:
-    """Transitions under uniform actions, until every lane has seen an episode end."""
-    probe = env.spawn(SURVEY_LANES, seeds.stream(seed, "survey"))
-    state = probe.reset()
-    steps: list[TensorDictBase] = []
-    ended = torch.zeros(SURVEY_LANES, 1, dtype=torch.bool)
-    while len(steps) < 32 or (len(steps) < SURVEY_STEPS and not ended.all()):
-        state.set(keys.ACTION, env.actions.random(SURVEY_LANES, probe.generator))
-        step, state = probe.step_and_maybe_reset(state)
-        ended |= step.get(("next", keys.DONE))
-        steps.append(step)
-    return torch.cat(steps)

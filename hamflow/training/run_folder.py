@@ -15,6 +15,7 @@ from hamflow.actions import Box, Choices
 from hamflow.algorithms import ALGORITHMS, System
 from hamflow.data import Scales
 from hamflow.envs import TimedEnv, make
+from hamflow.envs.runaway import Runaway
 from hamflow.errors import RunFolderError
 from hamflow.training.agent import Agent
 
@@ -100,6 +101,8 @@ def load(folder: str | Path) -> Agent:
             if "low" in actions
             else Choices(actions["size"]),
             Scales(**saved["scales"]),
+            saved["episode_decisions"],
+            saved["runaway"] and Runaway(**saved["runaway"]),
         )
         with seeds.seeded(settings.seed, "networks"):
             model = settings.model(system)
@@ -122,7 +125,7 @@ def load_env(folder: str | Path) -> TimedEnv:
         raise _damaged(Path(folder) / CONFIG, error) from error
     raise RunFolderError(
         f"{folder} was trained with your own equations or clock, and a run folder stores no code."
-        " In Python, call hamflow.evaluate(hamflow.load(folder), env)."
+        " Pass --env module:function, or call hamflow.evaluate(hamflow.load(folder), env)."
     )
 
 

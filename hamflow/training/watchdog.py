@@ -9,41 +9,55 @@ from hamflow.errors import DivergenceError
 from hamflow.training.agent import Agent
 
 MARGIN = 10
-"""How many times the largest possible value counts as divergence."""
+"""How many times the largest possible value counts as divergence while the run goes on."""
 ENTROPY_ALLOWANCE = 20
 """More nats than a policy gains or loses in one action dimension."""
 
 
 class Watchdog:
-    """Bounds V by the largest reward rate seen so far, earned over the whole lookahead."""
+    """Bounds V by the extreme rewards seen so far, earned over the whole lookahead."""
 
     def __init__(self, agent: Agent) -> None:
-        self.agent = agent
-        self.largest_rate = agent.system.scales.reward_spread
+        self.agent, self.scales = agent, agent.system.scales
+        self.lowest_rate = self.highest_rate = self.scales.reward_mean
+        self.lowest_lump = self.highest_lump = 0.0
 
     def include(self, transitions: TensorDictBase) -> None:
         """Take note of the rewards in newly collected transitions."""
         after = transitions.get("next")
         lump = after.get(keys.LUMP)
-        rate = (after.get(keys.REWARD) - lump).abs() / after.get(keys.DURATION)
-        rate += lump.abs() / self.agent.system.scales.mean_duration
-        self.largest_rate = max(self.largest_rate, rate.max().item())
+        final = lump * after.get(keys.TERMINATED)
+        # A lump that ends nothing may come at every decision.
+        rate = (after.get(keys.REWARD) - lump) / after.get(keys.DURATION)
+        rate += (lump - final) / self.scales.mean_duration
+        self.lowest_rate = min(self.lowest_rate, rate.min().item())
+        self.highest_rate = max(self.highest_rate, rate.max().item())
+        self.lowest_lump = min(self.lowest_lump, final.min().item())
+        self.highest_lump = max(self.highest_lump, final.max().item())
 
     def check(self, outputs: dict[str, float], updates: int) -> None:
-        """Raise if the outputs of the loss show divergence."""
-        system = self.agent.system
-        entropy = self.agent.model.temperature * ENTROPY_ALLOWANCE * system.actions.size
-        bound = (self.largest_rate + entropy) * system.scales.lookahead
+        """Raise if the outputs of the loss show divergence. The last update is held to more."""
+        scales, settings = self.scales, self.agent.settings
+        entropy = self.agent.model.temperature * ENTROPY_ALLOWANCE * self.agent.system.actions.size
+        slack = entropy + scales.reward_spread + 0.05 * abs(scales.reward_mean)
+        span = scales.horizon or scales.lookahead
+        floor = (self.lowest_rate - slack) * span + self.lowest_lump
+        ceiling = (self.highest_rate + slack) * span + self.highest_lump
+        if scales.horizon:
+            floor += min(0.0, scales.terminal_mean) - max(0.0, self.lowest_rate * span)
+            ceiling += max(0.0, scales.terminal_mean) - min(0.0, self.highest_rate * span)
+        largest, mean = outputs.get("largest_value", 0.0), outputs.get("mean_value", ceiling)
+        allowed = f"and the rewards seen allow {floor:.3g} to {ceiling:.3g}"
         if broken := [name for name, output in outputs.items() if not math.isfinite(output)]:
             cause = f"{broken[0]} is {outputs[broken[0]]}"
-        elif outputs.get("largest_value", 0.0) > MARGIN * bound:
-            cause = (
-                f"|V| reached {outputs['largest_value']:.3g}, and the rewards seen allow at most"
-                f" {bound:.3g}"
-            )
+        elif largest > MARGIN * max(-floor, ceiling):
+            cause = f"|V| reached {largest:.3g}, {allowed}"
+        elif updates == settings.updates and not floor <= mean <= ceiling:
+            cause = f"V ended at {mean:.3g} on average, {allowed}"
         else:
             return
         raise DivergenceError(
             f"The values diverged by update {updates:,}: {cause}. Lower the flow step, polyak_rate"
-            " or learning_rate, and leave literal and allow_unstable off."
+            " or learning_rate, and leave literal and allow_unstable off. If the system is"
+            " unstable, explore less wildly: tighten the action bounds or shorten the episodes."
         )

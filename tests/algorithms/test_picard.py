@@ -6,6 +6,7 @@ import torch
 
 import hamflow
 from hamflow import clocks, problems
+from hamflow.errors import SettingError
 from hamflow.training import new_agent
 from hamflow.training.accuracy import Judge
 
@@ -63,11 +64,11 @@ def test_discrete_actions(sde, temperature):
         assert np.exp(chances) == pytest.approx((rewards[1] / 0.3).softmax(0), abs=0.02)
 
 
-def test_a_horizon_with_a_terminal_reward_and_no_discount(sde):
+def test_a_horizon_with_no_discount_and_large_offsets_in_the_rewards(sde):
     env = sde(
         drift=lambda x, a: a,
-        reward_rate=lambda x, a: -(a**2),
-        terminal_reward=lambda x: -(x**2),
+        reward_rate=lambda x, a: 100 - a**2,
+        terminal_reward=lambda x: 50 - x**2,
         episode_duration=None,
         horizon=1.0,
     )
@@ -76,7 +77,10 @@ def test_a_horizon_with_a_terminal_reward_and_no_discount(sde):
     value, action = -(x**2) / (2 - t) - 0.36 * (2 - t).log(), -x / (2 - t)
 
     def errors(agent):
-        misses = agent.value(observations) - value, agent.act(observations)[:, 0] - action
+        misses = (
+            agent.value(observations) - 150 + 100 * t - value,
+            agent.act(observations)[:, 0] - action,
+        )
         return torch.stack(misses).square().mean(1).sqrt() / torch.stack([value, action]).std(1)
 
     assert errors(new_agent("picard", env, discount_rate=0.0)).min() > 0.9
@@ -107,3 +111,27 @@ def test_units_of_time_and_reward_do_not_change_the_policy(sde):
 def test_the_literal_iteration_has_the_same_fixed_point():
     agent = hamflow.train("picard", hamflow.make("lq"), literal=True, richardson=False, **SHORT)
     assert Judge(problems.lq(), 0.0).value_error(agent) < 0.08
+
+
+def test_an_unstable_plant_with_long_episodes_is_stabilised(sde):
+    env = sde(drift=lambda x, a: 0.5 * x + a, episode_duration=10.0)
+    agent = hamflow.train("picard", env, discount_rate=0.8, **SHORT)
+    curvature = (0.2 + 8.04**0.5) / 4  # the root of 0.8P = 1 + P − 2P²
+    assert agent.value([[0.0], [1.0]]) == pytest.approx(
+        -curvature * np.array([0.45, 1.45]), abs=0.1
+    )
+    assert agent.act([1.0])[0] == pytest.approx(-2 * curvature, abs=0.2)
+
+
+def test_every_lane_reaches_a_distant_horizon_or_the_run_is_refused(sde):
+    env = sde(
+        terminal_reward=lambda x: 100 + 0 * x,
+        episode_duration=None,
+        horizon=1.0,
+        clock=clocks.Regular(1 / 1_200),
+    )
+    agent = new_agent("picard", env, discount_rate=0.0, decisions=100_000)
+    assert agent.settings.decisions / agent.settings.lanes > 4 * 1_200
+    assert agent.system.scales.terminal_mean == 100
+    with pytest.raises(SettingError, match="to reach the horizon"):
+        new_agent("picard", env, discount_rate=0.0, decisions=1_000)

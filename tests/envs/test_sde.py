@@ -127,6 +127,16 @@ def test_float64_states_and_long_episodes_keep_exact_durations(sde, tiny):
     assert math.isfinite(agent.value([0.5]))
 
 
+def test_a_small_step_is_not_lost_beside_a_large_float32_state(sde):
+    env = sde(
+        drift=lambda x, a: torch.ones(len(x), 1, dtype=torch.float64),
+        diffusion=lambda x, a: 0 * x,
+        initial_state=lambda count, generator: torch.full((count, 1), 1e6),
+        clock=clocks.Regular(0.02),
+    )
+    assert (env.rollout(50)["next", "observation"][:, -1] == 1e6 + 1).all()
+
+
 def test_actions_beyond_the_bounds_are_clipped(sde):
     assert (one_step(sde(), 50.0)["observation"] == one_step(sde(), 3.0)["observation"]).all()
 

@@ -30,7 +30,7 @@ def test_the_same_seed_gives_the_same_run_and_disturbs_nothing(tiny):
     torch.manual_seed(99)
     # Evaluating more often must not change what is learned.
     again = hamflow.train("picard", env, temperature=0.2, seed=3, **tiny | {"evaluations": 5})
-    other = hamflow.train("picard", env, temperature=0.2, seed=4, **tiny)
+    other = hamflow.train("picard", env, temperature=0.2, seed=np.int64(4), **tiny)
     assert torch.equal(weights(first), weights(again))
     assert not torch.equal(weights(first), weights(other))
     assert hamflow.evaluate(first, env, seed=1) == hamflow.evaluate(again, env, seed=1)
@@ -141,6 +141,7 @@ def test_training_runs_without_a_compiler(monkeypatch, tiny, tmp_path, capsys):
         ({}, "discount_rate is missing"),
         ({"discount_rate": -1}, "discount_rate is -1"),
         ({"discount_rate": 1e-6}, "updates to settle"),
+        ({"discount_rate": 1, "richardson": "no"}, "True or False"),
         ({"discount_rate": 0}, "value is not finite"),
         ({"discount_rate": 1, "temperature": -0.1}, "temperature is -0.1"),
         ({"discount_rate": 1, "decisions": -5}, "decisions is -5"),
@@ -162,6 +163,7 @@ def test_the_agent_returns_the_like_of_what_it_is_given():
     assert isinstance(actions, torch.Tensor) and actions.shape == (3, 2_000, 1)
     one = agent.act(batch[2, -1].double().numpy())
     assert isinstance(one, np.ndarray) and one == pytest.approx(actions[2, -1].numpy(), abs=0.01)
+    assert torch.equal(agent.act({"observation": batch}), actions)
     assert np.ndim(agent.value([1, 0, 0])) == 0
     assert agent.sample(batch[0].numpy()).shape == (2_000, 1)
     assert agent.advantage_rate([1, 0, 0], np.zeros((7, 1))).shape == (7,)

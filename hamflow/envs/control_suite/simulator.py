@@ -50,6 +50,7 @@ class ControlSimulator(Simulator):
         self.midpoints = midpoints
         self.observation_size = len(original.observation())
         self.actions = original.actions
+        self.episode_duration = episode_duration
         self.regular_duration = original.control_step
         self._original, self._kind = original, kind
         self._episode_steps = max(1, round(episode_duration / self.physics_step))
