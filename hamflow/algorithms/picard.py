@@ -32,9 +32,9 @@ class Picard(Settings):
     1 at the continuous-time policy. By default 0 for the hard flow and 0.7 for the soft one."""
     literal: bool = False
     """Run the iteration as first published, for study. It can diverge."""
-    random_share: float = 0.5
+    random_share: float = 0.35
     """The share of training decisions that are uniform."""
-    exploration_noise: float = 0.1
+    exploration_noise: float = 0.3
     """The deviation of the noise on the other decisions, as a share of half the action range."""
 
     def __post_init__(self) -> None:
@@ -46,7 +46,7 @@ class Picard(Settings):
 
     def resolve(self, system: System) -> Self:
         hold, lookahead = system.scales.mean_duration, system.scales.lookahead
-        decisions = self.decisions or 3_000_000
+        decisions = self.decisions or 3_500_000
         flow_step = self.flow_step or hold
         # The effective step stays at half its limit or less, and the run is long enough to settle.
         fastest = min(1.0, hold / flow_step / 2)

@@ -94,8 +94,12 @@ class PicardLoss(TimedLoss):
             elif holds.has_midpoints:
                 estimates[0] += holds.correction(old[0], torch.zeros_like(old[0]))
 
-        rate_heads = self._rates(self.rate_network_params, observation, action, heads)
-        residuals = [estimate - rate for estimate, rate in zip(estimates, rate_heads, strict=True)]
+        pairs = self.grid.pairs(observation) if self.grid else (observation.unsqueeze(1),)
+        # Taken as a slice of the grid's states, it shares the grid's network pass once compiled.
+        taken = self._rates(
+            self.rate_network_params, pairs[0].narrow(1, 0, 1), action.unsqueeze(1), heads
+        )
+        residuals = [estimate - rate[:, 0] for estimate, rate in zip(estimates, taken, strict=True)]
         losses = {"loss_rate": _mean_squares(residuals) / self.reward_scale**2}
 
         # The entropy bonus is a rate, so it is discounted over the hold as the reward is.
@@ -103,7 +107,7 @@ class PicardLoss(TimedLoss):
         if self.grid is None:
             speeds, losses["loss_actor"] = self._by_actor(observation, held, heads)
         else:
-            speeds = self._on_grid(self.grid, observation, held, heads)
+            speeds = self._on_grid(self.grid, pairs, held, heads)
         values = self._values(self.value_network_params, observation, heads)
         errors = []
         for head, (speed, residual) in enumerate(zip(speeds, residuals, strict=True)):
@@ -118,7 +122,7 @@ class PicardLoss(TimedLoss):
 
     @torch.no_grad()
     def _on_grid(
-        self, grid: ActionGrid, observation: Tensor, held: Tensor, heads: int
+        self, grid: ActionGrid, pairs: tuple[Tensor, ...], held: Tensor, heads: int
     ) -> list[Tensor]:
         """H(q), and what the correction adds to it."""
 
@@ -127,7 +131,7 @@ class PicardLoss(TimedLoss):
                 return grid.peak(rate)[0]
             return hamiltonians.soft(rate, temperature, grid.log_weight)
 
-        rate, *correction = self._rates(self.rate_network_params, *grid.pairs(observation), heads)
+        rate, *correction = self._rates(self.rate_network_params, pairs[0], pairs[1], heads)
         plain = hamiltonian(rate, held)
         # The flow at half the holds, extrapolated. The maximum of q + d would exploit d's noise.
         halfway = (hamiltonian(rate + d / 2, (held + self.temperature) / 2) for d in correction)

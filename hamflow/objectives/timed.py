@@ -89,4 +89,4 @@ class TimedLoss(LossModule):
 def value_report(value: Tensor) -> dict[str, Tensor]:
     """The outputs by which the training loop tells that V has diverged."""
     value = value.detach()
-    return {"largest_value": value.abs().amax(), "mean_value": value.mean()}
+    return {"lowest_value": value.amin(), "highest_value": value.amax()}

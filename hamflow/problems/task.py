@@ -48,4 +48,4 @@ class Task:
     """The share of `value_states` left out at each end when V's range is read."""
     discount_rate: float = 0.8
     clock: Clock = Uniform(0.02, 0.1)  # noqa: RUF009 (clocks are frozen)
-    episode_duration: float = 1.5
+    episode_duration: float = 2.0

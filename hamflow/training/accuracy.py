@@ -74,6 +74,7 @@ class Judge:
         idle = torch.zeros(EPISODES, actions.size)
         return self._discounted_return(self.solution.act), self._discounted_return(lambda _: idle)
 
+    @torch.inference_mode()
     def _discounted_return(self, policy: Callable[[Tensor], Tensor]) -> float:
         problem = dataclasses.replace(self.task.problem, initial_state=self.task.return_states)
         system = SDESimulator(problem, HOLD, EPISODE_DURATION)

@@ -1,6 +1,7 @@
 """The main job: the hard and the soft flow on one task, side by side with its exact solution."""
 
 import multiprocessing
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -45,7 +46,10 @@ def compare(
     temperature = task_named(env, **options).temperature
     folder = run_folder.claim(out or run_folder.new_path(f"compare-{env}"), *report.FILES)
     run = partial(_run_flow, learn, env, options, settings)
-    with multiprocessing.Pool(1) as pool:
+    # Forking, where it is safe, spares the second process the seconds that importing torch takes.
+    with multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn").Pool(
+        1
+    ) as pool:
         soft = pool.apply_async(run, (temperature, folder / "soft"))
         summary = {"hard": run(0.0, folder / "hard"), "soft": soft.get()}
     seconds = round(time.perf_counter() - started, 1)

@@ -1,10 +1,13 @@
 """Turning a function of tensors, backward pass included, into one fast call."""
 
+import gc
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.dialect.common.cse_pass import CSEPass, rand_ops
 
@@ -31,6 +34,19 @@ def has_compiler() -> bool:
     return any(name and shutil.which(name) for name in config.cpp.cxx)
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Tracing makes so many objects that collecting them takes a sixth of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_no_garbage_collection()
 def compiled(
     function: TensorFunction, example: Sequence[Tensor], native: bool, precision: Precision
 ) -> TensorFunction:
@@ -43,15 +59,25 @@ def compiled(
     with torch.random.fork_rng(devices=[]):
         graph = make_fx(function)(*example)
     accelerate(graph.graph, precision)
-    for node in list(graph.graph.nodes):
-        node.meta.clear()
-        if node.target in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
-            node.replace_all_uses_with(node.args[0])
-    graph.graph.eliminate_dead_code()
-    graph = CSEPass(banned_ops=rand_ops).call(graph).graph_module
+    graph = _without_repeats(graph)
     if not native:
         return torch.no_grad()(graph)
     from torch import _inductor
 
     with torch.no_grad():
         return torch.no_grad()(_inductor.compile(graph, list(example), _OPTIONS))
+
+
+def _without_repeats(graph: fx.GraphModule) -> fx.GraphModule:
+    """Compute once what the function computed twice, such as with and without gradients."""
+    first_reads: dict[tuple[object, ...], fx.Node] = {}
+    for node in list(graph.graph.nodes):
+        node.meta.clear()
+        if node.target in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
+            node.replace_all_uses_with(node.args[0])
+        elif node.op == "get_attr":
+            tensor = attrgetter(node.target)(graph)
+            memory = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+            node.replace_all_uses_with(first_reads.setdefault(memory, node))
+    graph.graph.eliminate_dead_code()
+    return CSEPass(banned_ops=rand_ops).call(graph).graph_module

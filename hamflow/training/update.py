@@ -42,7 +42,8 @@ class Update:
         self._parameters = sources + others
         self._weights, self._targets = _as_one_vector(self._parameters), _as_one_vector(targets)
         self._followed = self._weights[: len(self._targets)]
-        self._adam = torch.optim.Adam([self._weights], fused=True, betas=(0.9, 0.99))
+        self._moments = [torch.zeros_like(self._weights) for _ in range(2)]
+        self._adam_steps = torch.zeros(())
         self._step: TensorFunction | None = None
         self._names: list[str] = []
 
@@ -59,14 +60,32 @@ class Update:
                     self._step = compiled(
                         self._gradient, example, self.mode == "native", self.precision
                     )
-            self._weights.grad, output = self._step(*batch)
-            self._adam.param_groups[0]["lr"], polyak_rate = self.schedule(self.count)
-            self._adam.step()
+            gradient, output = self._step(*batch)
+            learning_rate, polyak_rate = self.schedule(self.count)
+            self._adam(gradient, learning_rate)
             self._targets.lerp_(self._followed, polyak_rate)
             self.count += 1
             self.target_steps += polyak_rate
             outputs.append(output)
         return dict(zip(self._names, torch.stack(outputs).mean(0).tolist(), strict=True))
+
+    def _adam(self, gradient: Tensor, learning_rate: float) -> None:
+        # The kernel of torch.optim.Adam, whose Python wrapper would take a tenth of an update.
+        torch._fused_adam_(
+            [self._weights],
+            [gradient],
+            self._moments[:1],
+            self._moments[1:],
+            [],
+            [self._adam_steps.add_(1)],
+            lr=learning_rate,
+            beta1=0.9,
+            beta2=0.99,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
 
     @torch.enable_grad()
     def _gradient(self, *columns: Tensor) -> tuple[Tensor, Tensor]:

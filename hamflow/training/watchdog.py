@@ -46,14 +46,15 @@ class Watchdog:
         if scales.horizon:
             floor += min(0.0, scales.terminal_mean) - max(0.0, self.lowest_rate * span)
             ceiling += max(0.0, scales.terminal_mean) - min(0.0, self.highest_rate * span)
-        largest, mean = outputs.get("largest_value", 0.0), outputs.get("mean_value", ceiling)
+        lowest, highest = outputs.get("lowest_value", floor), outputs.get("highest_value", ceiling)
+        largest = max(-lowest, highest)
         allowed = f"and the rewards seen allow {floor:.3g} to {ceiling:.3g}"
         if broken := [name for name, output in outputs.items() if not math.isfinite(output)]:
             cause = f"{broken[0]} is {outputs[broken[0]]}"
         elif largest > MARGIN * max(-floor, ceiling):
             cause = f"|V| reached {largest:.3g}, {allowed}"
-        elif updates == settings.updates and not floor <= mean <= ceiling:
-            cause = f"V ended at {mean:.3g} on average, {allowed}"
+        elif updates == settings.updates and highest > ceiling:
+            cause = f"V ended as high as {highest:.3g}, {allowed}"
         else:
             return
         raise DivergenceError(

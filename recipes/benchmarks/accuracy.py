@@ -111,7 +111,7 @@ STUDIES = {
     "short": (
         {
             f"{name}, {flow}": partial(
-                on_clock, name, flow, clocks.Uniform(0.002, 0.01), 1.5, seed=3
+                on_clock, name, flow, clocks.Uniform(0.002, 0.01), 2.0, seed=3
             )
             for name in ("pendulum", "lq")
             for flow in FLOWS
@@ -119,7 +119,7 @@ STUDIES = {
         2,
     ),
     "units": ({flow: partial(in_other_units, flow, 3) for flow in FLOWS}, 2),
-    "long": ({"seed 3": partial(recipe, "--seed 3 --decisions 30000000", cold=False)}, 1),
+    "long": ({"seed 3": partial(recipe, "--seed 3 --decisions 35000000", cold=False)}, 1),
     "seeds": ({f"seed {s}": partial(recipe, f"--seed {s}", cold=False) for s in range(8, 23)}, 1),
 }
 
