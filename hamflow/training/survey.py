@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from tensordict import TensorDictBase
@@ -14,24 +15,34 @@ LANES = 64
 LEAST_STEPS, MOST_STEPS = 32, 1_024
 EARLY_SHARE = 0.25
 """The share of 1/β within which an episode counts as just begun."""
-RUNAWAY_SHARE = 0.25
-"""A system counts as unstable when this share of the lanes runs away."""
+RUNAWAY_LANES = 4
+"""A system counts as unstable when this many lanes run away."""
 
 
 def survey(env: TimedEnv, discount_rate: float, seed: int) -> tuple[TensorDictBase, Runaway | None]:
     """Typical transitions and, if the system runs away under uniform actions, where it does."""
-    probe = env.spawn(LANES, seeds.stream(seed, "survey"))
+    stream = seeds.stream(seed, "survey")
+    probe = env.spawn(LANES, stream)
     if env.simulator.horizon:
         # Only a whole episode shows the terminal reward.
         return _roll(probe, lambda steps, ended: ended), None
     early_steps = math.ceil(EARLY_SHARE / (discount_rate * env.mean_duration))
     early = _roll(probe, lambda steps, ended: steps >= min(early_steps, MOST_STEPS))
-    probe.runaway = Runaway.beyond(*_outcome(early), discount_rate)
-    whole = _roll(probe, lambda steps, ended: steps >= (LEAST_STEPS if ended else MOST_STEPS))
+    limits = Runaway.beyond(*_outcome(early), discount_rate)
+    # Running away means getting ever worse, through the limit and on to ten times as far. A fixed
+    # penalty for leaving some zone either jumps the way between or stops on it.
+    mean = _outcome(early)[1].mean().item()
+    probe.runaway = replace(limits, reward_rate=mean + 10 * (limits.reward_rate - mean))
+    whole = _roll(probe, _whole_episodes)
     lost = probe.runaway(*_outcome(whole)).squeeze(-1)
-    if lost.sum() < RUNAWAY_SHARE * LANES:
-        return whole[~lost], None
-    return early, probe.runaway
+    on_the_way = limits(*_outcome(whole)).sum() - lost.sum()
+    if lost.sum() >= RUNAWAY_LANES and on_the_way >= lost.sum():
+        return early, limits
+    return (_roll(env.spawn(LANES, stream), _whole_episodes) if lost.any() else whole), None
+
+
+def _whole_episodes(steps: int, ended: bool) -> bool:
+    return steps >= (LEAST_STEPS if ended else MOST_STEPS)
 
 
 def _roll(env: TimedEnv, enough: Callable[[int, bool], bool]) -> TensorDictBase:
