@@ -36,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flag("algorithm", nargs="?")
     flag("--env")
     flag("--states", type=int)
+    flag("--preset")
     flag("--out")
 
     flag = command("eval", _evaluate)
@@ -45,6 +46,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flag("--seed", type=int, default=0)
     flag("--clock", choices=["trained", "regular"], default="trained")
     flag("--json", action="store_true", dest="as_json", help="print JSON")
+
+    flag = command("plot", _plot)
+    flag("folders", nargs="+", metavar="DIR", help="run folders; seeds of one setting are pooled")
+    flag("--column", default="integrated_return", help="a column of progress.csv")
+    flag("--out", default="curves.png")
 
     known, rest = parser.parse_known_args(arguments)
     flags = vars(known)
@@ -72,14 +78,21 @@ def _compare(env: str, states: int | None, **settings: Any) -> None:
 
 
 def _train(
-    algorithm: str | None, env: str | None, states: int | None, out: str | None, settings: list[str]
+    algorithm: str | None,
+    env: str | None,
+    states: int | None,
+    preset: str | None,
+    out: str | None,
+    settings: list[str],
 ) -> None:
     """Train an agent. `hamflow train ALGORITHM --help` lists its settings."""
-    usage = "hamflow train ALGORITHM --env NAME|module:function [--states N] [--out DIR]"
+    usage = "hamflow train ALGORITHM --env NAME|module:function [--preset paper] [--out DIR]"
     wants_help = bool({"-h", "--help"} & set(settings))
     algorithms = hamflow.algorithms.ALGORITHMS
     if algorithm is None or (env is None and not wants_help):
-        message = f"usage: {usage} [SETTINGS]\nALGORITHM is one of: {', '.join(algorithms)}"
+        message = (
+            f"usage: {usage} [--states N] [SETTINGS]\nALGORITHM is one of: {', '.join(algorithms)}"
+        )
         if not wants_help:
             raise SettingError(f"train needs an algorithm and an environment.\n{message}")
         print(message)
@@ -88,11 +101,12 @@ def _train(
 
     from hamflow.report.files import read_json
     from hamflow.training import run_folder
+    from hamflow.training.preparation import starting_settings
 
     require_known("algorithm", algorithm, algorithms)
     kind = algorithms[algorithm]
     made = None if env is None else _environment(env, states)
-    defaults = made.origin.defaults if made is not None else {}
+    defaults = starting_settings(kind, made, preset) if made is not None else {}
     default: Any = kind(**defaults) if defaults else tyro.MISSING_NONPROP
     chosen = dataclasses.asdict(tyro.cli(kind, args=settings, prog=usage, default=default))
     assert made is not None
@@ -118,6 +132,14 @@ def _evaluate(
     figures = {"integrated_return": result.integrated_return, "reward_sum": result.reward_sum}
     lines = (f"{name} {figure:.6g}" for name, figure in figures.items())
     print(json.dumps(figures) if as_json else "\n".join(lines))
+
+
+def _plot(folders: list[str], column: str, out: str) -> None:
+    """Draw learning curves over seeds, against decisions and wall time."""
+    from hamflow.report import curves
+
+    curves.draw([Path(folder) for folder in folders], column, Path(out))
+    print(f"See {out}")
 
 
 def _environment(name: str, states: int | None) -> "hamflow.envs.TimedEnv":

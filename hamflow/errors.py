@@ -46,4 +46,6 @@ def require_known(kind: str, name: object, known: Iterable[str]) -> None:
     if name not in names:
         nearest = difflib.get_close_matches(str(name), names, n=1)
         hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
-        raise SettingError(f"There is no {kind} {name!r}. {hint}Choose from: {', '.join(names)}.")
+        raise SettingError(
+            f"There is no {kind} {name!r}. {hint}Choose from: {', '.join(names) or 'none'}."
+        )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from tensordict.nn import TensorDictModuleBase
 from torchrl.objectives import LossModule
@@ -10,7 +10,7 @@ from torchrl.objectives import LossModule
 from hamflow.actions import ActionSet
 from hamflow.data import Scales
 from hamflow.envs.runaway import Runaway
-from hamflow.envs.timed import MOST_LANES
+from hamflow.envs.timed import MOST_LANES, TimedEnv
 from hamflow.errors import SettingError, require_count, require_known, require_positive
 from hamflow.modules.model import Model
 
@@ -35,7 +35,7 @@ class System:
     def row_bytes(self) -> int:
         """The memory that one transition takes in replay."""
         action_size = getattr(self.actions, "low", (0,))
-        return 4 * (3 * self.observation_size + len(action_size) + 8)
+        return 4 * (3 * self.observation_size + len(action_size) + 9)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +55,19 @@ class Settings(ABC):
     batch_size: int = 1_024
     """Transitions in each update."""
     learning_rate: float = 1e-2
-    """Adam's peak rate. It decays to zero by the last update."""
+    """Adam's peak rate."""
     polyak_rate: float = 0.0
     """How far each update moves a target network towards the trained one."""
+    decay: bool = True
+    """Whether the learning rate warms up and decays, or stays level."""
+    warmup: int = 0
+    """Uniform decisions taken before the first update."""
+    reward_scale: float = 0.0
+    """How much the reward rate varies. By default, as much as under random actions."""
+    normalize: bool = True
+    """Whether to centre and scale observations."""
+    duration_sampling: bool = True
+    """Whether replay is sampled in proportion to duration, or uniformly."""
     replay_capacity: int = 0
     """Transitions kept."""
     width: int = 0
@@ -84,9 +94,12 @@ class Settings(ABC):
                 raise SettingError(f"{field.name} is {value!r}. Pass True or False.")
         require_positive("discount_rate", self.discount_rate, or_zero=True)
         require_positive("learning_rate", self.learning_rate)
+        require_positive("reward_scale", self.reward_scale, or_zero=True)
+        if self.warmup and self.warmup >= self.decisions:
+            raise SettingError(f"warmup is {self.warmup:,}. Pass more decisions than that.")
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
         require_share("polyak_rate", self.polyak_rate)
-        for name in ("decisions", "updates", "seed", "replay_capacity"):
+        for name in ("decisions", "updates", "seed", "replay_capacity", "warmup"):
             require_count(name, getattr(self, name), least=0)
         require_count("lanes", self.lanes, least=0, most=MOST_LANES)
         require_count("width", self.width, least=0, most=8_192)
@@ -104,6 +117,11 @@ class Settings(ABC):
     def total_decisions(self) -> int:
         """The `total_frames` of the collector."""
         return -(-self.decisions // self.decisions_per_round) * self.decisions_per_round
+
+    @classmethod
+    def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
+        """Named groups of settings for `env`. They override the task's, and the user's them."""
+        return {}
 
     @abstractmethod
     def resolve(self, system: System) -> Self:
@@ -124,7 +142,8 @@ class Settings(ABC):
     def schedule(self, update: int) -> tuple[float, float]:
         """The learning rate and the Polyak rate after `update` steps."""
         share = (update + 1) / (self.updates + 1)
-        return self.learning_rate * min(share / 0.02, 1 - share), self.polyak_rate
+        factor = min(share / 0.02, 1 - share) if self.decay else 1.0
+        return self.learning_rate * factor, self.polyak_rate
 
     def _lanes(self, system: System, decisions: int, most: int) -> int:
         """The lanes asked for, or up to `most`, so that replay holds whole episodes of each."""

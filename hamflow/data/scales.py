@@ -30,6 +30,14 @@ class Scales:
         """How far ahead rewards matter, in time units: 1/β, shortened by a horizon."""
         return _lookahead(self.discount_rate, self.horizon)
 
+    @property
+    def correction_share(self) -> float:
+        """The size to expect of Richardson's correction, relative to what it corrects.
+
+        The correction is O(u) and its noise O(1/√u), so it should move less as holds shorten.
+        """
+        return min(1.0, 2 * self.mean_duration / self.lookahead)
+
     @classmethod
     def measure(
         cls, transitions: TensorDictBase, discount_rate: float, horizon: float | None = None

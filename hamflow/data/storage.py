@@ -16,6 +16,7 @@ TRANSITION_KEYS = (
     ("next", keys.OBSERVATION),
     ("next", keys.DURATION),
     ("next", keys.REWARD),
+    ("next", keys.REWARD_RATE),
     ("next", keys.LUMP),
     ("next", keys.MIDPOINT),
     ("next", keys.MIDPOINT_DURATION),

@@ -31,18 +31,25 @@ class SquashedGaussian(nn.Module):
         self.scale = ActionScale(box)
         self.stochastic = stochastic
 
-    def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, observation: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """An action that gradients pass through, and its log-density in the user's units.
 
-        An actor that is not stochastic gives its mode, and 0.
+        `noise` is standard normal. By default each row draws its own, which any axes before the
+        rows share. An actor that is not stochastic gives its mode, and 0.
         """
         if not self.stochastic:
             action = self.mode(observation)
             return action, torch.zeros_like(action[..., 0])
         mean, log_deviation = self._gaussian(observation)
-        noise = torch.randn(mean.shape, dtype=mean.dtype, device=mean.device)
+        if noise is None:
+            noise = torch.randn(mean.shape[-2:], dtype=mean.dtype, device=mean.device)
         raw = mean + log_deviation.exp() * noise
         return self.scale.from_unit(raw.tanh()), self._log_prob(raw, noise, log_deviation)
+
+    def action(self, observation: Tensor, noise: Tensor) -> Tensor:
+        """The action under standard normal `noise`, without its density."""
+        mean, log_deviation = self._gaussian(observation)
+        return self.scale.from_unit(mean.addcmul(log_deviation.exp(), noise).tanh())
 
     def mode(self, observation: Tensor) -> Tensor:
         """The action without noise."""

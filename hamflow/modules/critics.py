@@ -144,3 +144,31 @@ def _dot(left: Tensor, right: Tensor) -> Tensor:
     if left.shape == right.shape:
         return (left * right).sum(-1)
     return torch.einsum("...f,...f->...", left, right)
+
+
+class ActionValueNetwork(nn.Module):
+    """Q = V/c + q and its Richardson correction, each of shape `[..., twins]`, in reward."""
+
+    sizes: Tensor
+
+    def __init__(
+        self,
+        normalizer: Normalizer,
+        box: Box,
+        scales: Scales,
+        reference_time: float,
+        correction_share: float,
+        twins: list[nn.Module],
+    ) -> None:
+        super().__init__()
+        self.normalizer, self.action_scale = normalizer, ActionScale(box)
+        self.twins, self.baseline = nn.ModuleList(twins), Baseline(scales)
+        self.reference_time = reference_time
+        # One output must resolve both V/c and the far smaller q, so its unit lies between them.
+        size = scales.reward_spread * (scales.lookahead / reference_time) ** 0.5
+        self.register_buffer("sizes", torch.tensor([[size], [correction_share * size]]))
+
+    def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = torch.cat([self.normalizer(observation), self.action_scale.to_unit(action)], -1)
+        heads = self.sizes * torch.stack([twin(inputs) for twin in self.twins], -1)
+        return self.baseline(observation) / self.reference_time + heads[..., 0, :], heads[..., 1, :]

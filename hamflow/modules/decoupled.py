@@ -36,10 +36,8 @@ class DecoupledModel(Model):
         depth: int,
     ) -> None:
         super().__init__(observation_size, actions)
-        self.temperature, self.policy_correction = temperature, policy_correction
-        spread, lookahead = scales.reward_spread, scales.lookahead
-        # The correction is O(u) and its noise O(1/√u), so it should move less as holds shorten.
-        share = corrected * min(1.0, 2 * scales.mean_duration / lookahead)
+        self._temperature, self.policy_correction = temperature, policy_correction
+        spread, share = scales.reward_spread, corrected * scales.correction_share
         value = ValueNetwork(self.normalizer, scales, share, width, depth)
         rate = RateNetwork(self.normalizer, actions, spread, share * spread, width, depth)
         self.value_network = TensorDictModule(
@@ -60,6 +58,10 @@ class DecoupledModel(Model):
             self.actor_network = TensorDictModule(
                 actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]
             )
+
+    @property
+    def temperature(self) -> float:
+        return self._temperature
 
     def act(self, observation: Tensor) -> Tensor:
         if self.actor_network is not None:

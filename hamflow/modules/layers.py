@@ -1,5 +1,8 @@
 """The parts that every network is made of."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -28,6 +31,14 @@ def mlp(inputs: int, outputs: int, width: int, depth: int) -> nn.Sequential:
         head.weight.mul_(0.1)
         head.bias.zero_()
     return nn.Sequential(*(part for layer in hidden for part in (layer, Gate())), head)
+
+
+def relu_mlp(inputs: int, outputs: int, widths: Sequence[int], *, norm: bool) -> nn.Sequential:
+    """ReLU layers of `widths`, each after a LayerNorm if `norm`."""
+    layers: list[nn.Module] = []
+    for fan_in, fan_out in pairwise([inputs, *widths]):
+        layers += [nn.Linear(fan_in, fan_out), *[nn.LayerNorm(fan_out)] * norm, nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
 
 
 class Normalizer(nn.Module):

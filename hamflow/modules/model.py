@@ -11,13 +11,15 @@ from hamflow.modules.layers import Normalizer
 class Model(nn.Module, ABC):
     """All the networks of one agent. Methods take raw observations `[rows, size]`."""
 
-    temperature: float
-    """α, in reward per unit of time. It is 0 where the policy is deterministic."""
-
     def __init__(self, observation_size: int, actions: ActionSet) -> None:
         super().__init__()
         self.actions = actions
         self.normalizer = Normalizer(observation_size)
+
+    @property
+    @abstractmethod
+    def temperature(self) -> float:
+        """α, in reward per unit of time. It is 0 where the policy is deterministic."""
 
     @abstractmethod
     def act(self, observation: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The decoupled iteration V ⇒ q ⇒ V as a TorchRL loss."""
 
 import torch
-from tensordict import NestedKey, TensorDict, TensorDictBase, TensorDictParams
+from tensordict import TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule
 from torch import Tensor
 
@@ -9,7 +9,7 @@ from hamflow import flow, hamiltonians, rates
 from hamflow.actions import ActionSet
 from hamflow.errors import SettingError, require_positive
 from hamflow.modules.grid import ActionGrid
-from hamflow.objectives.timed import TimedLoss, value_report
+from hamflow.objectives.timed import TimedLoss, mean_squares, read, value_report
 
 
 class PicardLoss(TimedLoss):
@@ -100,7 +100,7 @@ class PicardLoss(TimedLoss):
             self.rate_network_params, pairs[0].narrow(1, 0, 1), action.unsqueeze(1), heads
         )
         residuals = [estimate - rate[:, 0] for estimate, rate in zip(estimates, taken, strict=True)]
-        losses = {"loss_rate": _mean_squares(residuals) / self.reward_scale**2}
+        losses = {"loss_rate": mean_squares(residuals) / self.reward_scale**2}
 
         # The entropy bonus is a rate, so it is discounted over the hold as the reward is.
         held = self.temperature * rates.mean_discount(holds.duration, self.discount_rate)
@@ -117,7 +117,7 @@ class PicardLoss(TimedLoss):
                 old[head][0], speed if self.literal else speed + residual, step
             )
             errors.append((values[head] - target.detach()) / step)
-        losses["loss_value"] = _mean_squares(errors) / self.reward_scale**2
+        losses["loss_value"] = mean_squares(errors) / self.reward_scale**2
         return TensorDict(losses | value_report(values[0]))
 
     @torch.no_grad()
@@ -153,24 +153,12 @@ class PicardLoss(TimedLoss):
 
     def _values(self, params: TensorDictBase, observation: Tensor, heads: int) -> list[Tensor]:
         outputs = self._run("value_network", params, observation)
-        return _read(outputs, [self.tensor_keys.value, self.tensor_keys.value_correction][:heads])
+        names = [self.tensor_keys.value, self.tensor_keys.value_correction]
+        return [head.squeeze(-1) for head in read(outputs, names[:heads])]
 
     def _rates(
         self, params: TensorDictBase, observation: Tensor, action: Tensor, heads: int
     ) -> list[Tensor]:
         outputs = self._run("rate_network", params, observation, action)
-        return _read(outputs, [self.tensor_keys.rate, self.tensor_keys.rate_correction][:heads])
-
-
-def _read(outputs: TensorDictBase, names: list[NestedKey]) -> list[Tensor]:
-    for name in names:
-        if outputs.get(name, None) is None:
-            raise SettingError(
-                f"No network writes {name!r}. Add it to the network's out_keys. The two"
-                " corrections are needed only for Richardson, which richardson=False turns off."
-            )
-    return [outputs.get(name).squeeze(-1) for name in names]
-
-
-def _mean_squares(errors: list[Tensor]) -> Tensor:
-    return torch.stack([error.square().mean() for error in errors]).sum()
+        names = [self.tensor_keys.rate, self.tensor_keys.rate_correction]
+        return [head.squeeze(-1) for head in read(outputs, names[:heads])]

@@ -22,6 +22,7 @@ class TimedLoss(LossModule):
         action: NestedKey = keys.ACTION
         duration: NestedKey = keys.DURATION
         reward: NestedKey = keys.REWARD
+        reward_rate: NestedKey = keys.REWARD_RATE
         terminated: NestedKey = keys.TERMINATED
         lump: NestedKey = keys.LUMP
         midpoint: NestedKey = keys.MIDPOINT
@@ -31,6 +32,8 @@ class TimedLoss(LossModule):
         rate: NestedKey = keys.RATE
         value_correction: NestedKey = keys.VALUE_CORRECTION
         rate_correction: NestedKey = keys.RATE_CORRECTION
+        action_value: NestedKey = keys.ACTION_VALUE
+        action_value_correction: NestedKey = keys.ACTION_VALUE_CORRECTION
         log_prob: NestedKey = keys.LOG_PROB
 
     default_keys = _AcceptedKeys
@@ -84,6 +87,22 @@ class TimedLoss(LossModule):
             column(names.terminated),
             self.discount_rate,
         )
+
+
+def read(outputs: TensorDictBase, names: list[NestedKey]) -> list[Tensor]:
+    """The named outputs of a network."""
+    for name in names:
+        if outputs.get(name, None) is None:
+            raise SettingError(
+                f"No network writes {name!r}. Add it to the network's out_keys. Corrections are"
+                " needed only for Richardson, which richardson=False turns off."
+            )
+    return [outputs.get(name) for name in names]
+
+
+def mean_squares(errors: list[Tensor]) -> Tensor:
+    """The sum of the heads' mean squared errors."""
+    return torch.stack([error.square().mean() for error in errors]).sum()
 
 
 def value_report(value: Tensor) -> dict[str, Tensor]:

@@ -25,8 +25,17 @@ class Agent:
     returns a tensor, and otherwise a NumPy array. Actions are in the user's units.
     """
 
-    def __init__(self, algorithm: str, settings: Settings, system: System, model: Model) -> None:
+    def __init__(
+        self,
+        algorithm: str,
+        settings: Settings,
+        system: System,
+        model: Model,
+        chosen: dict[str, Any],
+    ) -> None:
         self.algorithm, self.settings, self.system, self.model = algorithm, settings, system, model
+        self.chosen = chosen
+        """The settings that differ from the algorithm's defaults, before they were resolved."""
 
     def act(self, observation: Any) -> Any:
         """The best action, or the mode of a soft policy."""

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from torchrl.collectors import Collector
-from torchrl.data import ReplayBuffer
+from torchrl.data import RandomSampler, ReplayBuffer
 
 from hamflow import seeds
 from hamflow.data import DurationSampler, PackedStorage
@@ -31,23 +31,26 @@ def train(
         out: The folder to write the run to. Without it, nothing is written.
         probe: A function of the agent whose results are added to each row of progress.csv.
         progress: Whether to show a progress bar on a terminal.
-        **settings: Fields of the algorithm's settings, such as `discount_rate` and `decisions`.
+        **settings: Fields of the algorithm's settings, such as `discount_rate` and `decisions`,
+            and `preset`, the name of a group of them.
     """
     agent = new_agent(algorithm, env, **settings)
     resolved = agent.settings
+    frames = resolved.decisions_per_round
     # Making a collector tries the policy, which draws random numbers.
     with seeds.seeded(resolved.seed, "collector"):
         collector = Collector(
             training_lanes(agent, env),
             resolved.explorer(agent.model),
-            frames_per_batch=resolved.decisions_per_round,
+            frames_per_batch=frames,
             total_frames=resolved.total_decisions,
+            init_random_frames=-(-resolved.warmup // frames) * frames,
             track_traj_ids=False,
             auto_register_policy_transforms=False,
         )
     replay = ReplayBuffer(
         storage=PackedStorage(resolved.replay_capacity),
-        sampler=DurationSampler(),
+        sampler=DurationSampler() if resolved.duration_sampling else RandomSampler(),
         collate_fn=lambda batch: batch,
     )
     loss = resolved.loss(agent.model, agent.system)

@@ -56,11 +56,10 @@ def fit(
     update = Update(loss, settings.batch_size, settings.schedule, mode, precision)
     folder = None if out is None else RunFolder(out, agent, collector.env, f"{mode}, {precision}")
     started, row = time.perf_counter(), {}
-    label = f"{agent.algorithm} α={agent.model.temperature:g}"
     line = int(multiprocessing.parent_process() is not None)
     bar = tqdm(
         total=settings.updates,
-        desc=label,
+        desc=agent.algorithm if out is None else Path(out).name,
         unit="update",
         disable=not progress or None,
         position=line,
@@ -110,10 +109,12 @@ def _rounds(
         transitions = batch.reshape(-1)
         replay.extend(transitions)
         watchdog.include(transitions)
-        if decisions < NORMALIZING_SHARE * collector.total_frames:
+        if settings.normalize and decisions < NORMALIZING_SHARE * collector.total_frames:
             agent.model.normalizer.include(transitions.get(keys.OBSERVATION))
         decisions += len(transitions)
-        while owed := settings.updates * decisions // collector.total_frames - update.count:
+        learning = max(0, decisions - settings.warmup)
+        due = settings.updates * learning // (collector.total_frames - settings.warmup)
+        while owed := due - update.count:
             count = min(owed, max(1, ROWS_AT_ONCE // settings.batch_size))
             outputs = update(replay.sample(count * settings.batch_size))
             watchdog.check(outputs, update.count)

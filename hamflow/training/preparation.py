@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hamflow import keys, seeds
-from hamflow.algorithms import ALGORITHMS, System
+from hamflow.algorithms import ALGORITHMS, Settings, System
 from hamflow.data import Scales
 from hamflow.data.scales import require_finite_value
 from hamflow.envs import TimedEnv
@@ -17,7 +17,7 @@ from hamflow.training.agent import Agent
 from hamflow.training.survey import survey
 
 
-def new_agent(algorithm: str, env: TimedEnv, **settings: Any) -> Agent:
+def new_agent(algorithm: str, env: TimedEnv, preset: str | None = None, **settings: Any) -> Agent:
     """An untrained agent whose settings are checked, and resolved against the scales of `env`."""
     require_known("algorithm", algorithm, ALGORITHMS)
     require_env(env)
@@ -30,7 +30,7 @@ def new_agent(algorithm: str, env: TimedEnv, **settings: Any) -> Agent:
     for name in settings:
         require_known(f"setting of {algorithm}", name, (f.name for f in dataclasses.fields(kind)))
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
-    settings = env.origin.defaults | plain
+    settings = starting_settings(kind, env, preset) | plain
     if "discount_rate" not in settings:
         raise SettingError(
             "discount_rate is missing, and only built-in tasks bring their own. Pass 1 over the"
@@ -41,13 +41,27 @@ def new_agent(algorithm: str, env: TimedEnv, **settings: Any) -> Agent:
     require_finite_value(asked.discount_rate, simulator.horizon)
     typical, runaway = survey(env, asked.discount_rate, asked.seed)
     scales = Scales.measure(typical, asked.discount_rate, simulator.horizon)
+    if asked.reward_scale:
+        scales = dataclasses.replace(scales, reward_spread=asked.reward_scale)
     episode = env.decision_cap or math.ceil(simulator.episode_duration / scales.mean_duration)
     system = System(simulator.observation_size, env.actions, scales, episode, runaway)
     resolved = asked.resolve(system)
     with seeds.seeded(asked.seed, "networks"):
         model = resolved.model(system)
-    model.normalizer.include(typical.get(keys.OBSERVATION))
-    return Agent(algorithm, resolved, system, model)
+    if resolved.normalize:
+        model.normalizer.include(typical.get(keys.OBSERVATION))
+    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+    chosen = {name: value for name, value in settings.items() if value != defaults[name]}
+    return Agent(algorithm, resolved, system, model, chosen)
+
+
+def starting_settings(kind: type[Settings], env: TimedEnv, preset: str | None) -> dict[str, Any]:
+    """What the task and the preset set, before the user's own settings."""
+    if preset is None:
+        return env.origin.defaults
+    presets = kind.presets(env)
+    require_known("preset", preset, presets)
+    return env.origin.defaults | presets[preset]
 
 
 def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:

@@ -64,6 +64,7 @@ class RunFolder:
             "versions": {name: version(name) for name in ("hamflow", "torch", "torchrl")},
             "algorithm": agent.algorithm,
             "settings": dataclasses.asdict(agent.settings),
+            "chosen": agent.chosen,
             "update_mode": update_mode,
             "system": dataclasses.asdict(agent.system),
             "environment": _describe(env),
@@ -106,11 +107,12 @@ def load(folder: str | Path) -> Agent:
         )
         with seeds.seeded(settings.seed, "networks"):
             model = settings.model(system)
+        agent = Agent(config["algorithm"], settings, system, model, config["chosen"])
         file = Path(folder) / WEIGHTS
         model.load_state_dict(safetensors.torch.load_file(file))
     except _DAMAGE as error:
         raise _damaged(file, error) from error
-    return Agent(config["algorithm"], settings, system, model)
+    return agent
 
 
 def load_env(folder: str | Path) -> TimedEnv:

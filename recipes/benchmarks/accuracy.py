@@ -124,17 +124,7 @@ STUDIES = {
 }
 
 
-def table(study: str, rows: dict[str, Row]) -> str:
-    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-    lines = [[study, *columns], ["---"] * (1 + len(columns))]
-    for name, row in rows.items():
-        lines.append([name, *(cell(column, row.get(column)) for column in columns)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def cell(column: str, figure: float | None) -> str:
-    if figure is None:
-        return ""
+def cell(column: str, figure: float) -> str:
     style = ".0f" if column == "seconds" else ".3f" if "variation" in column else ".2%"
     return format(figure, style)
 
@@ -144,5 +134,4 @@ if __name__ == "__main__":
         jobs, processes = STUDIES[study]
         ledger = Ledger(f"accuracy-{study}")
         ledger.run(jobs, processes)
-        rows = ledger.rows()
-        print(f"\n{table(study, {name: rows[name] for name in jobs})}\n")
+        print(f"\n{ledger.table(study, cell)}\n")

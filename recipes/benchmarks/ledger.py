@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,16 @@ class Ledger:
                 with self.path.open("a") as file:
                     print(json.dumps(row), file=file)
                 print(row, flush=True)
+
+    def table(self, title: str, cell: Callable[[str, float], str]) -> str:
+        """The rows as a Markdown table, with each figure written by `cell(column, figure)`."""
+        rows = self.rows()
+        columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+        lines = [[title, *columns], ["---"] * (1 + len(columns))]
+        for name in sorted(rows, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(4), name)):
+            row = rows[name]
+            lines.append([name, *("" if row.get(c) is None else cell(c, row[c]) for c in columns)])
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _measure(named: tuple[str, Job]) -> Row:

@@ -46,5 +46,7 @@ def make(
     if timing.decision_cap is not None and duration == original.time_limit:
         cap = DecisionCap(timing.clock, timing.decision_cap)
     defaults = {"discount_rate": timing.discount_rate, "decisions": timing.decisions}
+    # Rewards lie between 0 and 1, though random actions earn almost none.
+    defaults["reward_scale"] = 0.3
     origin = Origin(name, recipe, defaults, cap)
     return TimedEnv(simulator, timing.clock if clock is None else clock, lanes, seed, origin)

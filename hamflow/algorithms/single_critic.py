@@ -1,0 +1,163 @@
+"""What CT-SAC, CT-TD3 and their baselines share."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from hamflow import flow
+from hamflow.actions import Box
+from hamflow.algorithms.base import Settings, System, require_share
+from hamflow.envs import TimedEnv
+from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.modules.exploration import CorrelatedExplorer
+from hamflow.modules.model import Model
+from hamflow.modules.single_critic import SingleCriticModel
+from hamflow.modules.temperature import Temperature
+from hamflow.objectives.single_critic import SingleCriticLoss, Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class SingleCritic(Settings):
+    """An actor, and one critic that carries Q = V/c + q."""
+
+    batch_size: int = 256
+    """Transitions in each update."""
+    learning_rate: float = 1e-3
+    """Adam's peak rate."""
+    depth: int = 2
+    """Hidden layers."""
+    precision: Literal["float32", "mixed", "bfloat16"] = "bfloat16"
+    """Which large products use bfloat16, where the processor has it: none, backward, or all."""
+    decisions_per_update: float = 8.0
+    """Sets the number of updates, unless that is given."""
+    reference_time: float = 0.0
+    """c, in time units. By default 4% of the lookahead, and at least the mean duration."""
+    target: Target = "flow"
+    """The critic's target; see SingleCriticLoss."""
+    richardson: bool = False
+    """Correct the reported V and q towards continuous time. The policy stays the same."""
+    twins: int = 2
+    """Critics, of which the least counts."""
+    actor_width: int = 0
+    """Units in the actor's first hidden layer. By default half the critic's."""
+    taper: float = 1.0
+    """The width of each hidden layer, as a share of the one before."""
+    layer_norm: bool = True
+    """Whether the critic's hidden layers are normalised."""
+    actor_share: float = 0.5
+    """The share of each batch that trains the actor."""
+    shared_noise: bool = True
+    """Whether both ends of a hold take the same policy noise in a target."""
+    correlation_time: float | None = None
+    """How long exploration keeps its direction, in time units. By default the reference time."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive("reference_time", self.reference_time, or_zero=True)
+        require_positive("correlation_time", self.correlation_time or 0.0, or_zero=True)
+        require_positive("decisions_per_update", self.decisions_per_update)
+        require_count("twins", self.twins, most=32)
+        require_count("actor_width", self.actor_width, least=0, most=8_192)
+        for name in ("taper", "actor_share"):
+            require_positive(name, getattr(self, name))
+            require_share(name, getattr(self, name))
+
+    @classmethod
+    def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
+        step, name = env.simulator.regular_duration, env.origin.name or ""
+        humanoid = name.startswith("humanoid")
+        paper = {
+            "target": "end-rate flow" if cls.target == "flow" else "clockless backup",
+            "reference_time": step,
+            "discount_rate": -math.log(0.99 if humanoid else 0.98) / step,
+            "polyak_rate": 0.01 if humanoid else 0.04 if name.startswith("cheetah") else 0.02,
+            "learning_rate": 3e-4 if humanoid else 7.3e-4,
+            "batch_size": 64 if humanoid else 256,
+            "replay_capacity": 1_000_000 if humanoid else 300_000,
+            "decisions": env.origin.defaults.get("decisions", 1_000_000),
+            "decisions_per_update": 1.0,
+            "warmup": 10_000,
+            "lanes": 1,
+            "width": 400,
+            "actor_width": 400,
+            "taper": 0.75,
+            "actor_share": 1.0,
+            "correlation_time": 0.0,
+            "precision": "float32",
+        }
+        plain = ("decay", "normalize", "duration_sampling", "layer_norm", "shared_noise")
+        return {"paper": paper | dict.fromkeys(plain, False)}
+
+    def resolve(self, system: System) -> Self:
+        _box(system)
+        hold, width = system.scales.mean_duration, self.width or 256
+        decisions = self.decisions or 1_000_000
+        reference_time = self.reference_time or max(hold, 0.04 * system.scales.lookahead)
+        polyak_rate = self.polyak_rate or min(0.05, hold / reference_time / 2)
+        if "flow" in self.target and not self.allow_unstable:
+            flow.require_stable_step(reference_time, polyak_rate, hold)
+        return replace(
+            self,
+            decisions=decisions,
+            updates=self.updates
+            or math.ceil((decisions - self.warmup) / self.decisions_per_update),
+            lanes=self._lanes(system, decisions, 32),
+            replay_capacity=self._capacity(system, decisions),
+            reference_time=reference_time,
+            polyak_rate=polyak_rate,
+            width=width,
+            actor_width=self.actor_width or max(1, width // 2),
+            correlation_time=(
+                reference_time if self.correlation_time is None else self.correlation_time
+            ),
+        )
+
+    def model(self, system: System) -> SingleCriticModel:
+        def widths(first: int) -> list[int]:
+            return [math.ceil(first * self.taper**layer) for layer in range(self.depth)]
+
+        return SingleCriticModel(
+            system.observation_size,
+            _box(system),
+            system.scales,
+            reference_time=self.reference_time,
+            temperature=self._temperature(_box(system), system.scales.reward_spread),
+            corrected=self.richardson and self.target == "flow",
+            twins=self.twins,
+            critic_widths=widths(self.width),
+            actor_widths=widths(self.actor_width),
+            layer_norm=self.layer_norm,
+        )
+
+    def loss(self, model: Model, system: System) -> SingleCriticLoss:
+        assert isinstance(model, SingleCriticModel)
+        return SingleCriticLoss(
+            model.actor_network,
+            model.critic_network,
+            discount_rate=self.discount_rate,
+            reference_time=self.reference_time,
+            temperature=model.alpha,
+            target=self.target,
+            richardson=self.richardson,
+            shared_noise=self.shared_noise,
+            smoothing=getattr(self, "smoothing", 0.0),
+            actions=_box(system),
+            actor_share=self.actor_share,
+            reward_scale=system.scales.reward_spread,
+        )
+
+    def explorer(self, model: Model) -> CorrelatedExplorer:
+        assert isinstance(model, SingleCriticModel)
+        noise = getattr(self, "exploration_noise", 0.0)
+        return CorrelatedExplorer(model.actor_network.module, self.correlation_time or 0.0, noise)
+
+    @abstractmethod
+    def _temperature(self, box: Box, reward_scale: float) -> Temperature:
+        """The temperature at the start of training."""
+
+
+def _box(system: System) -> Box:
+    if not isinstance(system.actions, Box):
+        raise SettingError("This algorithm needs continuous actions. For discrete ones use picard.")
+    return system.actions

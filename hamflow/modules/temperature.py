@@ -1,0 +1,27 @@
+"""The temperature of a soft policy, fixed or tuned."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Temperature(nn.Module):
+    """α, in reward per unit of time.
+
+    With a `target_entropy`, in nats and in the user's action units, `value` is only its start.
+    """
+
+    start: Tensor
+
+    def __init__(self, value: float, target_entropy: float | None = None) -> None:
+        super().__init__()
+        self.soft, self.target_entropy = value > 0, target_entropy
+        self.register_buffer("start", torch.tensor(float(value)))
+        self.log_factor = nn.Parameter(torch.zeros(()), requires_grad=target_entropy is not None)
+
+    def forward(self) -> Tensor:
+        return self.start * self.log_factor.detach().exp()
+
+    def loss(self, log_prob: Tensor) -> Tensor:
+        """Descending it raises α while the entropy is below its target, and lowers it above."""
+        assert self.target_entropy is not None
+        return self.log_factor * (-log_prob.detach().mean() - self.target_entropy)
