@@ -29,7 +29,7 @@ class SingleCritic(Settings):
     """Hidden layers."""
     precision: Literal["float32", "mixed", "bfloat16"] = "bfloat16"
     """Which large products use bfloat16, where the processor has it: none, backward, or all."""
-    decisions_per_update: float = 8.0
+    decisions_per_update: float = 12.0
     """Sets the number of updates, unless that is given."""
     reference_time: float = 0.0
     """c, in time units. By default 4% of the lookahead, and at least the mean duration."""
