@@ -132,7 +132,7 @@ def _control_suite(name: str) -> ModuleType:
     except ImportError as error:
         raise SettingError(
             f"{name!r} is not one of {', '.join(TASKS)}, and DeepMind Control tasks need an extra"
-            f" ({error}). Run: pip install 'hamflow[dm_control]'"
+            f" ({error}). Install hamflow[dm-control]: in a clone, pip install '.[dm-control]'"
         ) from error
 
 

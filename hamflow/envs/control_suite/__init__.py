@@ -1,4 +1,4 @@
-"""DeepMind Control tasks on any clock. Importing this package needs `hamflow[dm_control]`."""
+"""DeepMind Control tasks on any clock. Importing this package needs `hamflow[dm-control]`."""
 
 from hamflow.envs.control_suite.screen import optional_screen
 

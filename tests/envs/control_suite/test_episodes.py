@@ -9,8 +9,6 @@ from hamflow.clocks import Regular, TwoTailed
 from hamflow.errors import SettingError
 from hamflow.training import run_folder
 
-pytest.importorskip("dm_control")
-
 
 def episode(env, steps=10_000):
     """The results of each hold under random actions, until the first lane ends."""

@@ -6,9 +6,10 @@ import torch
 
 import hamflow
 
-pytest.importorskip("dm_control")
-pytest.importorskip("hamflow.envs.control_suite")
+# It must come first, because it tells dm_control that there is no screen.
+import hamflow.envs.control_suite
 
+# isort: split
 from dm_control import suite
 
 from hamflow.envs.control_suite.creatures import CREATURES

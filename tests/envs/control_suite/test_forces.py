@@ -8,8 +8,6 @@ import hamflow
 from hamflow.clocks import Regular
 from hamflow.errors import DivergenceError
 
-pytest.importorskip("dm_control")
-
 
 @pytest.mark.parametrize("physics_step", [0.002, 0.0002])
 def test_noise_is_a_diffusion_on_top_of_the_users_force(physics_step):

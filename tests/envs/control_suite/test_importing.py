@@ -20,7 +20,6 @@ assert "MUJOCO_GL" not in os.environ
 
 
 def test_no_screen_is_needed_and_nothing_is_printed_or_written(tmp_path):
-    pytest.importorskip("dm_control")
     hidden = ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY")
     variables = {name: value for name, value in os.environ.items() if name not in hidden}
     result = subprocess.run(
@@ -35,5 +34,5 @@ def test_the_error_without_dm_control_names_the_extra(monkeypatch):
         if name.startswith("hamflow.envs.control_suite"):
             monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "dm_control", None)
-    with pytest.raises(SettingError, match=r"hamflow\[dm_control\]"):
+    with pytest.raises(SettingError, match=r"hamflow\[dm-control\]"):
         hamflow.make("cheetah-run")
