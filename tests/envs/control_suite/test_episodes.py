@@ -37,7 +37,7 @@ def test_timing(name, physics_step, clock, regular, duration, cap, discount_rate
     assert (env.simulator.physics_step, env.clock, env.decision_cap) == (physics_step, clock, cap)
     assert env.simulator.regular_duration == pytest.approx(regular)
     assert env.origin.options["episode_duration"] == duration
-    expected = {"discount_rate": discount_rate, "decisions": decisions}
+    expected = {"discount_rate": discount_rate, "decisions": decisions, "reward_scale": 0.3}
     assert env.origin.defaults == pytest.approx(expected)
 
 
