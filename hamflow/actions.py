@@ -33,6 +33,11 @@ class Box:
         """The number of entries in an action."""
         return len(self.low)
 
+    @property
+    def uniform_entropy(self) -> float:
+        """The entropy of uniform actions, in nats and in the user's action units."""
+        return sum(math.log(high - low) for low, high in zip(self.low, self.high, strict=True))
+
     def random(self, count: int, generator: Generator | None = None) -> Tensor:
         """`count` uniform actions."""
         share = torch.rand(count, self.size, generator=generator)
@@ -47,6 +52,11 @@ class Choices:
 
     def __post_init__(self) -> None:
         require_count("The number of discrete actions", self.size, most=10_000)
+
+    @property
+    def uniform_entropy(self) -> float:
+        """The entropy of uniform actions, in nats."""
+        return math.log(self.size)
 
     def random(self, count: int, generator: Generator | None = None) -> Tensor:
         """`count` uniform actions."""

@@ -33,6 +33,5 @@ class CTSAC(SingleCritic):
     def _temperature(self, box: Box, reward_scale: float) -> Temperature:
         if self.temperature != "auto":
             return Temperature(self.temperature)
-        radii = ((high - low) / 2 for low, high in zip(box.low, box.high, strict=True))
-        entropy = sum(self.target_entropy + math.log(radius) for radius in radii)
+        entropy = box.uniform_entropy + box.size * (self.target_entropy - math.log(2))
         return Temperature(0.1 * reward_scale, entropy)

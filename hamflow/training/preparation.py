@@ -41,8 +41,12 @@ def new_agent(algorithm: str, env: TimedEnv, preset: str | None = None, **settin
     require_finite_value(asked.discount_rate, simulator.horizon)
     typical, runaway = survey(env, asked.discount_rate, asked.seed)
     scales = Scales.measure(typical, asked.discount_rate, simulator.horizon)
-    if asked.reward_scale:
-        scales = dataclasses.replace(scales, reward_spread=asked.reward_scale)
+    # The entropy bonus is a reward too, and may be the larger one.
+    temperature = settings.get("temperature", 0.0)
+    bonus = 0.0 if temperature == "auto" else temperature
+    bonus *= max(1.0, abs(env.actions.uniform_entropy))
+    spread = asked.reward_scale or max(scales.reward_spread, bonus)
+    scales = dataclasses.replace(scales, reward_spread=spread)
     episode = env.decision_cap or math.ceil(simulator.episode_duration / scales.mean_duration)
     system = System(simulator.observation_size, env.actions, scales, episode, runaway)
     resolved = asked.resolve(system)

@@ -135,3 +135,22 @@ def test_every_lane_reaches_a_distant_horizon_or_the_run_is_refused(sde):
     assert agent.system.scales.terminal_mean == 100
     with pytest.raises(SettingError, match="to reach the horizon"):
         new_agent("picard", env, discount_rate=0.0, decisions=1_000)
+
+
+@pytest.mark.parametrize(
+    ("end", "discounted_time"),
+    [({"episode_duration": 1.0}, 2.0), ({"episode_duration": None, "horizon": 1.0}, 0.78694)],
+)
+def test_a_constant_reward_with_a_larger_entropy_bonus(sde, end, discounted_time):
+    env = sde(
+        drift=lambda x, a: 0 * x,
+        diffusion=lambda x, a: 0 * x,
+        reward_rate=lambda x, a: torch.ones(len(x)),
+        initial_state=lambda count, generator: torch.zeros(count, 1),
+        clock=clocks.Uniform(0.01, 0.5),
+        **end,
+    )
+    budget = {"decisions": 30_000, "updates": 600, "batch_size": 256, "evaluations": 1}
+    agent = hamflow.train("picard", env, discount_rate=0.5, temperature=1.0, **budget)
+    value = agent.value(env.reset())[0].item()
+    assert value == pytest.approx((1 + np.log(6)) * discounted_time, rel=0.01)
