@@ -1,4 +1,4 @@
-"""Train on DeepMind Control with irregular clocks, and print the table of docs/single-critic.md.
+"""Train on DeepMind Control with irregular clocks, and print a table of the scores.
 
     python recipes/benchmarks/locomotion.py [PATTERN ...]
 
