@@ -7,15 +7,37 @@ if TYPE_CHECKING:
     from hamflow import clocks, objectives
     from hamflow.envs import from_sde, make
     from hamflow.training import Agent, evaluate, load, train
+    from hamflow.training.recording import record
 
-__all__ = ["Agent", "clocks", "evaluate", "from_sde", "load", "make", "objectives", "train"]
+__all__ = [
+    "Agent",
+    "clocks",
+    "evaluate",
+    "from_sde",
+    "load",
+    "make",
+    "objectives",
+    "record",
+    "train",
+]
 
 # Names are imported on first use, so that the command line can answer before torch has loaded.
 _HOMES = {
     "envs": ("from_sde", "make"),
     "training": ("Agent", "evaluate", "load", "train"),
+    "training.recording": ("record",),
 }
-_MODULES = ("actions", "algorithms", "clocks", "data", "errors", "keys", "objectives", *_HOMES)
+_MODULES = (
+    "actions",
+    "algorithms",
+    "clocks",
+    "data",
+    "errors",
+    "keys",
+    "objectives",
+    "envs",
+    "training",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -47,6 +47,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flag("--clock", choices=["trained", "regular"], default="trained")
     flag("--json", action="store_true", dest="as_json", help="print JSON")
 
+    flag = command("video", _video)
+    flag("folder", metavar="DIR", help="a run folder")
+    flag("file", nargs="?", metavar="FILE", help="an .mp4 or a .gif; by default DIR/video.mp4")
+    flag("--env", help="a task or module:function; by default the one trained on")
+    flag("--seed", type=int, default=0)
+    flag("--clock", choices=["trained", "regular"], default="trained")
+    flag("--camera", help="one of the task's cameras; by default the tracking one")
+    flag("--overwrite", action="store_true", help="replace FILE if it exists")
+
     flag = command("plot", _plot)
     flag("folders", nargs="+", metavar="DIR", help="run folders; seeds of one setting are pooled")
     flag("--column", default="integrated_return", help="a column of progress.csv")
@@ -123,15 +132,19 @@ def _evaluate(
     folder: str, env: str | None, episodes: int, seed: int, clock: str, as_json: bool
 ) -> None:
     """Run a saved agent's deterministic policy on the task that it was trained on."""
-    from hamflow.training import run_folder
-
-    agent = hamflow.load(folder)
-    made = run_folder.load_env(folder) if env is None else _environment(env, None)
-    regular = hamflow.clocks.Regular(made.simulator.regular_duration)
-    result = hamflow.evaluate(agent, made, episodes, seed, regular if clock == "regular" else None)
+    agent, made, chosen = _saved_run(folder, env, clock)
+    result = hamflow.evaluate(agent, made, episodes, seed, chosen)
     figures = {"integrated_return": result.integrated_return, "reward_sum": result.reward_sum}
     lines = (f"{name} {figure:.6g}" for name, figure in figures.items())
     print(json.dumps(figures) if as_json else "\n".join(lines))
+
+
+def _video(folder: str, file: str | None, env: str | None, clock: str, **options: Any) -> None:
+    """Film one episode of a saved agent's deterministic policy on a DeepMind Control task."""
+    agent, made, chosen = _saved_run(folder, env, clock)
+    path = Path(folder, "video.mp4") if file is None else Path(file)
+    result = hamflow.record(agent, made, path, clock=chosen, **options)
+    print(f"integrated_return {result.integrated_return:.6g}. See {path}")
 
 
 def _plot(folders: list[str], column: str, out: str) -> None:
@@ -140,6 +153,18 @@ def _plot(folders: list[str], column: str, out: str) -> None:
 
     curves.draw([Path(folder) for folder in folders], column, Path(out))
     print(f"See {out}")
+
+
+def _saved_run(
+    folder: str, env: str | None, clock: str
+) -> "tuple[hamflow.Agent, hamflow.envs.TimedEnv, hamflow.clocks.Clock | None]":
+    """A run's agent, its environment, and the clock that replaces the environment's, if any."""
+    from hamflow.training import run_folder
+
+    agent = hamflow.load(folder)
+    made = run_folder.load_env(folder) if env is None else _environment(env, None)
+    regular = hamflow.clocks.Regular(made.simulator.regular_duration)
+    return agent, made, regular if clock == "regular" else None
 
 
 def _environment(name: str, states: int | None) -> "hamflow.envs.TimedEnv":

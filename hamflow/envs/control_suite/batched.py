@@ -53,3 +53,9 @@ class BatchedLanes(Lanes):
 
     def warnings(self) -> np.ndarray:
         return self.batch.warning[..., 1]
+
+    def model(self, lane: int) -> mujoco.MjModel:
+        return self._starter.physics.model.ptr
+
+    def pose(self, lane: int) -> np.ndarray:
+        return self.batch.bind("qpos")[lane].copy()

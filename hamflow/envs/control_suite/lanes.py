@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import mujoco
 import numpy as np
 
 
@@ -27,3 +28,11 @@ class Lanes(ABC):
     @abstractmethod
     def warnings(self) -> np.ndarray:
         """Counts of each `mjtWarning`, which are all zero until an episode goes wrong."""
+
+    @abstractmethod
+    def model(self, lane: int) -> mujoco.MjModel:
+        """The model of the lane's present episode."""
+
+    @abstractmethod
+    def pose(self, lane: int) -> np.ndarray:
+        """A copy of the lane's `qpos`."""

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import mujoco
 import numpy as np
 from dm_control.rl.control import PhysicsError
 
@@ -48,3 +49,9 @@ class LoopedLanes(Lanes):
 
     def warnings(self) -> np.ndarray:
         return np.array([each.physics.data.warning.number for each in self.copies])
+
+    def model(self, lane: int) -> mujoco.MjModel:
+        return self.copies[lane].physics.model.ptr
+
+    def pose(self, lane: int) -> np.ndarray:
+        return self.copies[lane].physics.data.qpos.copy()

@@ -18,6 +18,8 @@ from hamflow.actions import Box
 from hamflow.errors import SettingError
 
 _SKY = "./common/skybox.xml"
+_SMALL_SKY = b"""<mujoco><asset><texture name="skybox" type="skybox" builtin="gradient"
+    rgb1=".4 .6 .8" rgb2="0 0 0" width="32" height="32"/></asset></mujoco>"""
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,9 @@ def load(name: str) -> Original:
 
 @contextmanager
 def _plain_loading() -> Iterator[None]:
-    """Leave out the sky, 11 MB in every copy of a model, and notices about dm_control's XML."""
+    """Shrink the sky, 11 MB in every copy of a model, and hide notices about dm_control's XML."""
     sky, warn = common.ASSETS[_SKY], mujoco.get_mju_user_warning()
-    common.ASSETS[_SKY] = b"<mujoco><asset/></mujoco>"
+    common.ASSETS[_SKY] = _SMALL_SKY
     mujoco.set_mju_user_warning(lambda message: None)
     try:
         yield

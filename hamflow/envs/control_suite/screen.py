@@ -1,9 +1,12 @@
-"""Importing dm_control on a machine that has no screen."""
+"""Importing dm_control, and finding OpenGL, on a machine that may have no screen."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_SCREENS = ("DISPLAY", "WAYLAND_DISPLAY")
+_OFF = ("", "disable", "disabled", "off", "false", "0")
 
 
 @contextmanager
@@ -12,7 +15,7 @@ def optional_screen() -> Iterator[None]:
 
     The variable is removed afterwards, because other libraries and child processes read it too.
     """
-    hints = ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY")
+    hints = ("MUJOCO_GL", *_SCREENS)
     if sys.platform != "linux" or any(hint in os.environ for hint in hints):
         yield
         return
@@ -21,3 +24,14 @@ def optional_screen() -> Iterator[None]:
         yield
     finally:
         del os.environ["MUJOCO_GL"]
+
+
+def backends() -> list[str]:
+    """The values of `MUJOCO_GL` to draw with, best first. A backend that the user chose is kept."""
+    chosen = os.environ.get("MUJOCO_GL", "").strip().lower()
+    if chosen not in _OFF:
+        return [chosen]
+    if sys.platform != "linux":
+        return ["cgl", "glfw"] if sys.platform == "darwin" else ["glfw"]
+    windowed = ["glfw"] if any(screen in os.environ for screen in _SCREENS) else []
+    return [*windowed, "egl", "osmesa"]

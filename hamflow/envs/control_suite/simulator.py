@@ -1,5 +1,6 @@
 """Holds of any length on a DeepMind Control task."""
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from torch import Generator, Tensor
 
 from hamflow.envs.control_suite.lanes import Lanes
 from hamflow.envs.control_suite.original import Original
+from hamflow.envs.control_suite.tracing import Trace, TracedLanes
 from hamflow.envs.simulator import Hold, Simulator
 from hamflow.errors import DivergenceError, SettingError, require_count, require_positive
 
@@ -63,6 +65,13 @@ class ControlSimulator(Simulator):
         self.applied_force = np.zeros((lanes, self._original.physics.model.nv))
         self._elapsed_steps = np.zeros(lanes, dtype=np.int64)
         self._observation = np.zeros((lanes, self.observation_size))
+
+    def traced(self) -> tuple["ControlSimulator", list[Trace]]:
+        """A copy to allocate, and the list that will gather the episodes of its first lane."""
+        traces: list[Trace] = []
+        twin = copy.copy(self)
+        twin._kind = lambda original, count: TracedLanes(self._kind(original, count), traces)
+        return twin, traces
 
     def restart(self, mask: Tensor) -> Tensor:
         lanes = np.flatnonzero(mask.numpy())
