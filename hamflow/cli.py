@@ -95,7 +95,7 @@ def _train(
     settings: list[str],
 ) -> None:
     """Train an agent. `hamflow train ALGORITHM --help` lists its settings."""
-    usage = "hamflow train ALGORITHM --env NAME|module:function [--preset paper] [--out DIR]"
+    usage = "hamflow train ALGORITHM --env NAME|module:function [--preset NAME] [--out DIR]"
     wants_help = bool({"-h", "--help"} & set(settings))
     algorithms = hamflow.algorithms.ALGORITHMS
     if algorithm is None or (env is None and not wants_help):

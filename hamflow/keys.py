@@ -5,6 +5,8 @@ ACTION = "action"
 
 DURATION = "duration"
 """How long the action was held, in time units."""
+FIRST_DURATION = "first_duration"
+"""Where a row is a window of several holds, how long its own action was held."""
 REWARD = "reward"
 """All that the hold earned, undiscounted: the integral of the reward rate, plus the lump."""
 LUMP = "lump"

@@ -2,7 +2,7 @@
 
     python recipes/ct_sac.py [--env cheetah-run] [--seed N] [--decisions N] [--out DIR]
 
-It needs the dm_control extra. Copy this file and change it.
+It needs the dm-control extra. Copy this file and change it.
 """
 
 import sys
@@ -14,7 +14,7 @@ from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
 
 import hamflow
-from hamflow.data import DurationSampler, PackedStorage
+from hamflow.data import DurationSampler, PackedStorage, Windows
 from hamflow.errors import HamflowError
 from hamflow.objectives import SingleCriticLoss
 from hamflow.training import fit, new_agent, run_folder, training_lanes
@@ -42,18 +42,20 @@ def main(
     settings, model = agent.settings, agent.model
 
     # The explorer's noise is correlated in time: fresh noise every 2 ms would average away.
+    # Windows then join each short hold to the next ones, so that its effect stands out.
     collector = Collector(
         training_lanes(agent, task),
         settings.explorer(model),
         frames_per_batch=settings.decisions_per_round,
         total_frames=settings.total_decisions,
+        postproc=Windows(settings.window) if settings.window else None,
         track_traj_ids=False,
         auto_register_policy_transforms=False,
     )
 
     # Most holds are short and say little about a rate, so they are drawn by their duration.
     replay = ReplayBuffer(
-        storage=PackedStorage(settings.replay_capacity),
+        storage=PackedStorage(settings.replay_capacity, midpoints=False),
         sampler=DurationSampler(),
         collate_fn=lambda batch: batch,
     )

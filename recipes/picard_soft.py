@@ -55,7 +55,7 @@ def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
         actions=env.actions,
         discount_rate=settings.discount_rate,
         flow_step=settings.flow_step,
-        temperature=settings.temperature,
+        temperature=model.alpha,
         richardson=settings.richardson,
         reward_scale=agent.system.scales.reward_spread,
         literal=settings.literal,

@@ -5,18 +5,31 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
 from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
 from torchrl.objectives import LossModule
 
-from hamflow.actions import ActionSet
+from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
 from hamflow.envs.runaway import Runaway
 from hamflow.envs.timed import MOST_LANES, TimedEnv
 from hamflow.errors import SettingError, require_count, require_known, require_positive
 from hamflow.modules.model import Model
+from hamflow.modules.temperature import Temperature
 
 MOST_REPLAY_BYTES = 2**35
-STEPS_PER_ROUND = 16
-"""How many decisions each lane takes between one run of updates and the next."""
+ROBOT = {
+    "window": "auto",
+    "lanes": 32,
+    "decisions_per_update": 10.0,
+    "batch_size": 256,
+    "width": 256,
+    "depth": 2,
+    "learning_rate": 1e-3,
+    "weight_decay": 0.02,
+    "precision": "bfloat16",
+    "richardson": False,
+}
+"""The preset for systems with contacts, where a good policy matters more than an exact V."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +44,10 @@ class System:
     runaway: Runaway | None
     """Where training restarts a lane of an unstable system."""
 
-    @property
-    def row_bytes(self) -> int:
+    def row_bytes(self, midpoints: bool) -> int:
         """The memory that one transition takes in replay."""
-        action_size = getattr(self.actions, "low", (0,))
-        return 4 * (3 * self.observation_size + len(action_size) + 9)
+        action_size = self.actions.size if isinstance(self.actions, Box) else 1
+        return 4 * ((2 + midpoints) * self.observation_size + action_size + 9)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +60,8 @@ class Settings(ABC):
     """The budget: transitions collected over all lanes, rounded up to a whole round."""
     updates: int = 0
     """Gradient steps, spread evenly over the decisions."""
+    decisions_per_update: float = 384.0
+    """Sets the number of updates, unless that is given."""
     seed: int = 0
     """The same seed and settings give the same run on the same machine."""
     lanes: int = 0
@@ -56,6 +70,8 @@ class Settings(ABC):
     """Transitions in each update."""
     learning_rate: float = 1e-2
     """Adam's peak rate."""
+    weight_decay: float = 0.0
+    """How much weight matrices shrink at each update, as a share of the learning rate."""
     polyak_rate: float = 0.0
     """How far each update moves a target network towards the trained one."""
     decay: bool = True
@@ -68,6 +84,14 @@ class Settings(ABC):
     """Whether to centre and scale observations."""
     duration_sampling: bool = True
     """Whether replay is sampled in proportion to duration, or uniformly."""
+    response_time: float = 0.0
+    """How long an action takes to show, in time units. By default 5% of the lookahead."""
+    window: float | Literal["auto"] = 0.0
+    """In time units. A shorter hold is joined to those after it, for a multi-step target. That
+    finds a good policy sooner, but V and q then take on some of the exploration. "auto" makes
+    windows last about the response time."""
+    richardson: bool = True
+    """Correct V and q towards continuous time, wherever a hold has a midpoint."""
     replay_capacity: int = 0
     """Transitions kept."""
     width: int = 0
@@ -83,7 +107,7 @@ class Settings(ABC):
     evaluations: int = 20
     """Rows in progress.csv."""
     evaluation_episodes: int = 20
-    """Episodes behind each row."""
+    """Episodes behind the last row. Earlier rows take a quarter as many."""
     allow_unstable: bool = False
     """Accept an effective flow step above the mean duration."""
 
@@ -94,7 +118,10 @@ class Settings(ABC):
                 raise SettingError(f"{field.name} is {value!r}. Pass True or False.")
         require_positive("discount_rate", self.discount_rate, or_zero=True)
         require_positive("learning_rate", self.learning_rate)
-        require_positive("reward_scale", self.reward_scale, or_zero=True)
+        require_positive("decisions_per_update", self.decisions_per_update)
+        for name in ("reward_scale", "weight_decay", "response_time"):
+            require_positive(name, getattr(self, name), or_zero=True)
+        require_positive_or_auto("window", self.window)
         if self.warmup and self.warmup >= self.decisions:
             raise SettingError(f"warmup is {self.warmup:,}. Pass more decisions than that.")
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
@@ -110,8 +137,8 @@ class Settings(ABC):
 
     @property
     def decisions_per_round(self) -> int:
-        """The `frames_per_batch` of the collector."""
-        return self.lanes * STEPS_PER_ROUND
+        """The `frames_per_batch` of the collector. Windows are cut short at the end of a round."""
+        return self.lanes * (64 if self.window else 16)
 
     @property
     def total_decisions(self) -> int:
@@ -121,7 +148,12 @@ class Settings(ABC):
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
         """Named groups of settings for `env`. They override the task's, and the user's them."""
-        return {}
+        return {"robot": dict(ROBOT)}
+
+    @property
+    def fixed_temperature(self) -> float:
+        """α where it is chosen, and 0 where it is tuned or the policy is deterministic."""
+        return 0.0
 
     @abstractmethod
     def resolve(self, system: System) -> Self:
@@ -145,6 +177,25 @@ class Settings(ABC):
         factor = min(share / 0.02, 1 - share) if self.decay else 1.0
         return self.learning_rate * factor, self.polyak_rate
 
+    def delays(self, model: Model) -> dict[Tensor, int]:
+        """The parameters that are stepped only once in so many updates."""
+        return {}
+
+    def anneal(self, model: Model, share: float) -> None:  # noqa: B027 (most have nothing to move)
+        """Move what the model itself schedules to where it is after `share` of the run."""
+
+    def _temperature(self, system: System) -> Temperature:
+        return Temperature(0.0)
+
+    def _response_time(self, system: System) -> float:
+        scales = system.scales
+        return max(scales.mean_duration, self.response_time or 0.05 * scales.lookahead)
+
+    def _window(self, system: System) -> float:
+        if self.window != "auto":
+            return self.window
+        return self._response_time(system) - system.scales.mean_duration
+
     def _lanes(self, system: System, decisions: int, most: int) -> int:
         """The lanes asked for, or up to `most`, so that replay holds whole episodes of each."""
         rows, episode = self._capacity(system, decisions), system.episode_decisions
@@ -161,13 +212,20 @@ class Settings(ABC):
 
     def _capacity(self, system: System, decisions: int) -> int:
         """The capacity asked for, or else the whole run as far as it fits in half a gigabyte."""
-        capacity = min(decisions, self.replay_capacity or 2**29 // system.row_bytes)
-        if capacity * system.row_bytes > MOST_REPLAY_BYTES:
+        row_bytes = system.row_bytes(self.richardson)
+        capacity = min(decisions, self.replay_capacity or 2**29 // row_bytes)
+        if capacity * row_bytes > MOST_REPLAY_BYTES:
             raise SettingError(
                 f"A replay of {capacity:,} transitions takes over {MOST_REPLAY_BYTES >> 30} GiB."
-                f" Pass a replay_capacity of {MOST_REPLAY_BYTES // system.row_bytes:,} or less."
+                f" Pass a replay_capacity of {MOST_REPLAY_BYTES // row_bytes:,} or less."
             )
         return capacity
+
+
+def require_positive_or_auto(name: str, value: float | str) -> None:
+    """Refuse anything but "auto", zero or a positive number."""
+    if value != "auto":
+        require_positive(f'{name}, unless it is "auto",', value, or_zero=True)
 
 
 def require_share(name: str, value: float) -> None:

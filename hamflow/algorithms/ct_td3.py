@@ -1,19 +1,19 @@
 """`ct_td3`: the hard flow on a single critic, with a deterministic actor."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from hamflow.actions import Box
 from hamflow.algorithms.single_critic import SingleCritic
+from hamflow.envs import TimedEnv
 from hamflow.errors import require_positive
-from hamflow.modules.temperature import Temperature
 
 
 @dataclass(frozen=True, kw_only=True)
 class CTTD3(SingleCritic):
-    """Continuous-time twin delayed deterministic policy gradient."""
+    """Continuous-time TD3: a deterministic policy gradient on the hard flow."""
 
-    smoothing: float = 0.2
-    """The deviation of the noise on the actions of targets, in half ranges."""
+    smoothing: float = 0.0
+    """The deviation of the noise on the actions of targets, in half ranges. V pays for it."""
     exploration_noise: float = 0.3
     """The deviation of the noise on training decisions, in half ranges."""
 
@@ -22,5 +22,13 @@ class CTTD3(SingleCritic):
         for name in ("smoothing", "exploration_noise"):
             require_positive(name, getattr(self, name), or_zero=True)
 
-    def _temperature(self, box: Box, reward_scale: float) -> Temperature:
-        return Temperature(0.0)
+    @classmethod
+    def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
+        presets = super().presets(env)
+        for preset in presets.values():
+            preset["smoothing"] = 0.2
+        presets["paper"]["actor_delay"] = 2
+        return presets
+
+    def _added_noise(self) -> tuple[float, float]:
+        return self.smoothing, self.exploration_noise

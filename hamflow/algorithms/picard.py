@@ -2,13 +2,18 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import Any, Literal, Self
 
 from hamflow import flow
-from hamflow.algorithms.base import Settings, System, require_share
-from hamflow.errors import SettingError, require_positive
+from hamflow.algorithms.base import System, require_share
+from hamflow.algorithms.soft import Soft
+from hamflow.envs import TimedEnv
+from hamflow.errors import SettingError, require_known, require_positive
 from hamflow.modules.decoupled import DecoupledModel
-from hamflow.modules.exploration import Explorer
+from hamflow.modules.exploration import CorrelatedExplorer, Explorer
+from hamflow.modules.grid import fits_grid
+from hamflow.modules.layers import Body, mlp, relu_mlp
 from hamflow.modules.model import Model
 from hamflow.objectives import PicardLoss
 
@@ -18,15 +23,15 @@ MOST_SETTLING = 2_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Picard(Settings):
+class Picard(Soft):
     """The decoupled value flow, hard or soft, with Richardson's correction."""
 
-    temperature: float = 0.0
-    """α, in reward per unit of time. 0 gives the hard flow."""
+    temperature: float | Literal["auto"] = 0.0
+    """α, in reward per unit of time. 0 gives the hard flow, and "auto" tunes it."""
+    network: Literal["gated", "relu"] = "gated"
+    """Gated layers fit smooth values best. Normalised ReLU layers stay stable through contacts."""
     flow_step: float = 0.0
-    """τ, in time units. By default the mean duration."""
-    richardson: bool = True
-    """Correct V and q towards continuous time, wherever a hold has a midpoint."""
+    """τ, in time units. By default the mean duration, plus the window."""
     policy_correction: float | None = None
     """The share of q's correction that the policy acts on. 0 aims at the best action to hold, and
     1 at the continuous-time policy. By default 0 for the hard flow and 0.7 for the soft one."""
@@ -39,15 +44,25 @@ class Picard(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("temperature", "flow_step", "exploration_noise"):
+        require_known("network", self.network, ("gated", "relu"))
+        for name in ("flow_step", "exploration_noise"):
             require_positive(name, getattr(self, name), or_zero=True)
         require_share("random_share", self.random_share)
         require_share("policy_correction", self.policy_correction or 0.0)
 
+    @classmethod
+    def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
+        presets = super().presets(env)
+        presets["robot"]["network"] = "relu"
+        return presets
+
     def resolve(self, system: System) -> Self:
         hold, lookahead = system.scales.mean_duration, system.scales.lookahead
         decisions = self.decisions or 3_500_000
-        flow_step = self.flow_step or hold
+        # A window credits its first action, which needs the correlated noise of an actor.
+        on_grid = fits_grid(system.actions)
+        window = 0.0 if on_grid and self.window == "auto" else self._window(system)
+        flow_step = self.flow_step or hold + window
         # The effective step stays at half its limit or less, and the run is long enough to settle.
         fastest = min(1.0, hold / flow_step / 2)
         settling = math.ceil(
@@ -59,8 +74,9 @@ class Picard(Settings):
                 f" needs {settling:,} updates to settle. Check that discount_rate is per the same"
                 " time unit as the clock; if it is, pass updates= to accept a run that long."
             )
-        updates = self.updates or max(decisions // 384, 2_000, settling)
-        unhurried = max(0.02, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
+        updates = self.updates or max(int(decisions / self.decisions_per_update), 2_000, settling)
+        slowest = 0.04 if window else 0.02
+        unhurried = max(slowest, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
         polyak_rate = self.polyak_rate or min(fastest, unhurried)
         if not self.allow_unstable:
             flow.require_stable_step(flow_step, polyak_rate, hold)
@@ -70,11 +86,12 @@ class Picard(Settings):
             updates=updates,
             lanes=self._lanes(system, decisions, 2_048),
             replay_capacity=self._capacity(system, decisions),
+            window=window,
             flow_step=flow_step,
             polyak_rate=polyak_rate,
             width=self.width or 48,
             policy_correction=(
-                0.7 * (self.temperature > 0)
+                0.7 * (self.temperature != 0)
                 if self.policy_correction is None
                 else self.policy_correction
             ),
@@ -88,15 +105,26 @@ class Picard(Settings):
         return learning_rate, polyak_rate * min(1.0, 8 * share, max(0.1, 2 * (1 - share)))
 
     def model(self, system: System) -> DecoupledModel:
+        width, depth = self.width, self.depth
+        critic: Body = partial(mlp, width=width, depth=depth)
+        actor: Body = partial(mlp, width=width, depth=depth - 1 or 1)
+        value_time = system.scales.lookahead
+        if self.network == "relu":
+            # Normalised layers shake their output at every step, and q̂ magnifies that.
+            value_time = math.sqrt(value_time * self.flow_step)
+            critic = partial(relu_mlp, widths=[width] * depth, norm=True)
+            actor = partial(relu_mlp, widths=[min(width, 128)] * depth, norm=True)
         return DecoupledModel(
             system.observation_size,
             system.actions,
             system.scales,
-            temperature=self.temperature,
+            temperature=self._temperature(system),
             corrected=self.richardson and not self.literal,
             policy_correction=self.policy_correction or 0.0,
-            width=self.width,
-            depth=self.depth,
+            value_time=value_time,
+            joint=self.network == "relu",
+            critic_body=critic,
+            actor_body=actor,
         )
 
     def loss(self, model: Model, system: System) -> PicardLoss:
@@ -107,11 +135,14 @@ class Picard(Settings):
             actions=system.actions,
             discount_rate=self.discount_rate,
             flow_step=self.flow_step,
-            temperature=self.temperature,
+            temperature=model.alpha,
             richardson=self.richardson,
             reward_scale=system.scales.reward_spread,
             literal=self.literal,
         )
 
-    def explorer(self, model: Model) -> Explorer:
+    def explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
+        if self.window and model.actor_network is not None:
+            actor = model.actor_network.module
+            return CorrelatedExplorer(actor, self.flow_step, self.exploration_noise)
         return Explorer(model, self.random_share, self.exploration_noise)

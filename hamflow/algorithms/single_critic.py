@@ -1,9 +1,10 @@
 """What CT-SAC, CT-TD3 and their baselines share."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
+
+from torch import Tensor
 
 from hamflow import flow
 from hamflow.actions import Box
@@ -13,8 +14,10 @@ from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.modules.exploration import CorrelatedExplorer
 from hamflow.modules.model import Model
 from hamflow.modules.single_critic import SingleCriticModel
-from hamflow.modules.temperature import Temperature
 from hamflow.objectives.single_critic import SingleCriticLoss, Target
+
+FLOW_LOOKAHEADS = 120
+"""By default the flow of a long run lasts about this many lookaheads."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,24 +32,26 @@ class SingleCritic(Settings):
     """Hidden layers."""
     precision: Literal["float32", "mixed", "bfloat16"] = "bfloat16"
     """Which large products use bfloat16, where the processor has it: none, backward, or all."""
-    decisions_per_update: float = 12.0
+    decisions_per_update: float = 50.0
     """Sets the number of updates, unless that is given."""
     reference_time: float = 0.0
-    """c, in time units. By default 4% of the lookahead, and at least the mean duration."""
+    """c, in time units. By default the response time, and at least the mean duration."""
     target: Target = "flow"
     """The critic's target; see SingleCriticLoss."""
     richardson: bool = False
     """Correct the reported V and q towards continuous time. The policy stays the same."""
-    twins: int = 2
+    twins: int = 1
     """Critics, of which the least counts."""
     actor_width: int = 0
-    """Units in the actor's first hidden layer. By default half the critic's."""
+    """Units in the actor's first hidden layer. By default the critic's, up to 128."""
     taper: float = 1.0
     """The width of each hidden layer, as a share of the one before."""
     layer_norm: bool = True
-    """Whether the critic's hidden layers are normalised."""
+    """Whether hidden layers are normalised."""
     actor_share: float = 0.5
     """The share of each batch that trains the actor."""
+    actor_delay: int = 1
+    """The actor is stepped once in this many updates."""
     shared_noise: bool = True
     """Whether both ends of a hold take the same policy noise in a target."""
     correlation_time: float | None = None
@@ -56,7 +61,7 @@ class SingleCritic(Settings):
         super().__post_init__()
         require_positive("reference_time", self.reference_time, or_zero=True)
         require_positive("correlation_time", self.correlation_time or 0.0, or_zero=True)
-        require_positive("decisions_per_update", self.decisions_per_update)
+        require_count("actor_delay", self.actor_delay)
         require_count("twins", self.twins, most=32)
         require_count("actor_width", self.actor_width, least=0, most=8_192)
         for name in ("taper", "actor_share"):
@@ -79,6 +84,7 @@ class SingleCritic(Settings):
             "decisions_per_update": 1.0,
             "warmup": 10_000,
             "lanes": 1,
+            "twins": 2,
             "width": 400,
             "actor_width": 400,
             "taper": 0.75,
@@ -87,27 +93,29 @@ class SingleCritic(Settings):
             "precision": "float32",
         }
         plain = ("decay", "normalize", "duration_sampling", "layer_norm", "shared_noise")
-        return {"paper": paper | dict.fromkeys(plain, False)}
+        return super().presets(env) | {"paper": paper | dict.fromkeys(plain, False)}
 
     def resolve(self, system: System) -> Self:
         _box(system)
-        hold, width = system.scales.mean_duration, self.width or 256
+        hold, width = system.scales.mean_duration, self.width or 64
         decisions = self.decisions or 1_000_000
-        reference_time = self.reference_time or max(hold, 0.04 * system.scales.lookahead)
-        polyak_rate = self.polyak_rate or min(0.05, hold / reference_time / 2)
+        reference_time = self.reference_time or self._response_time(system)
+        updates = self.updates or math.ceil((decisions - self.warmup) / self.decisions_per_update)
+        unhurried = FLOW_LOOKAHEADS * system.scales.lookahead / (updates * reference_time)
+        polyak_rate = self.polyak_rate or min(max(0.02, unhurried), 0.05, hold / reference_time / 2)
         if "flow" in self.target and not self.allow_unstable:
             flow.require_stable_step(reference_time, polyak_rate, hold)
         return replace(
             self,
             decisions=decisions,
-            updates=self.updates
-            or math.ceil((decisions - self.warmup) / self.decisions_per_update),
-            lanes=self._lanes(system, decisions, 32),
+            updates=updates,
+            lanes=self._lanes(system, decisions, 512),
             replay_capacity=self._capacity(system, decisions),
+            window=self._window(system),
             reference_time=reference_time,
             polyak_rate=polyak_rate,
             width=width,
-            actor_width=self.actor_width or max(1, width // 2),
+            actor_width=self.actor_width or min(width, 128),
             correlation_time=(
                 reference_time if self.correlation_time is None else self.correlation_time
             ),
@@ -122,7 +130,7 @@ class SingleCritic(Settings):
             _box(system),
             system.scales,
             reference_time=self.reference_time,
-            temperature=self._temperature(_box(system), system.scales.reward_spread),
+            temperature=self._temperature(system),
             corrected=self.richardson and self.target == "flow",
             twins=self.twins,
             critic_widths=widths(self.width),
@@ -141,7 +149,7 @@ class SingleCritic(Settings):
             target=self.target,
             richardson=self.richardson,
             shared_noise=self.shared_noise,
-            smoothing=getattr(self, "smoothing", 0.0),
+            smoothing=self._added_noise()[0],
             actions=_box(system),
             actor_share=self.actor_share,
             reward_scale=system.scales.reward_spread,
@@ -149,12 +157,15 @@ class SingleCritic(Settings):
 
     def explorer(self, model: Model) -> CorrelatedExplorer:
         assert isinstance(model, SingleCriticModel)
-        noise = getattr(self, "exploration_noise", 0.0)
+        noise = self._added_noise()[1]
         return CorrelatedExplorer(model.actor_network.module, self.correlation_time or 0.0, noise)
 
-    @abstractmethod
-    def _temperature(self, box: Box, reward_scale: float) -> Temperature:
-        """The temperature at the start of training."""
+    def delays(self, model: Model) -> dict[Tensor, int]:
+        return dict.fromkeys(model.actor_network.parameters(), self.actor_delay)
+
+    def _added_noise(self) -> tuple[float, float]:
+        """The noise added to the actions of targets and of training, in half ranges."""
+        return 0.0, 0.0
 
 
 def _box(system: System) -> Box:

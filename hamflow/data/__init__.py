@@ -3,5 +3,6 @@
 from hamflow.data.sampler import DurationSampler
 from hamflow.data.scales import Scales
 from hamflow.data.storage import PackedStorage
+from hamflow.data.windows import Windows
 
-__all__ = ["DurationSampler", "PackedStorage", "Scales"]
+__all__ = ["DurationSampler", "PackedStorage", "Scales", "Windows"]

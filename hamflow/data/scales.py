@@ -43,7 +43,6 @@ class Scales:
         cls, transitions: TensorDictBase, discount_rate: float, horizon: float | None = None
     ) -> Self:
         """Read the scales from a batch of transitions."""
-        require_finite_value(discount_rate, horizon)
         duration, reward, lump, ended = (
             transitions.get(("next", key)).double().flatten()
             for key in (keys.DURATION, keys.REWARD, keys.LUMP, keys.TERMINATED)

@@ -15,6 +15,7 @@ TRANSITION_KEYS = (
     keys.ACTION,
     ("next", keys.OBSERVATION),
     ("next", keys.DURATION),
+    ("next", keys.FIRST_DURATION),
     ("next", keys.REWARD),
     ("next", keys.REWARD_RATE),
     ("next", keys.LUMP),
@@ -23,7 +24,7 @@ TRANSITION_KEYS = (
     ("next", keys.MIDPOINT_REWARD),
     ("next", keys.TERMINATED),
 )
-"""What the losses read."""
+"""What the losses and the sampler read."""
 
 
 class PackedStorage(Storage):
@@ -31,15 +32,17 @@ class PackedStorage(Storage):
 
     A sampled row costs one trip to memory, where a tensor for each key costs ten. It keeps those
     of `TRANSITION_KEYS` that the first batch has, as float32, and returns them in their own dtype.
+    Without `midpoints` it leaves out the observations that only Richardson's estimate reads.
     """
 
     _blanks: dict[Any, Tensor]
     _length: int
 
-    def __init__(self, max_size: int) -> None:
+    def __init__(self, max_size: int, *, midpoints: bool = True) -> None:
         require_count("The replay capacity", max_size)
         # Otherwise TorchRL keeps its counters in locked shared memory, for other processes.
         super().__init__(max_size, compilable=True)
+        self._keys = [k for k in TRANSITION_KEYS if midpoints or k != ("next", keys.MIDPOINT)]
         self._empty()
 
     def set(self, cursor: int | Tensor, data: TensorDictBase, *, set_cursor: bool = True) -> None:
@@ -51,7 +54,7 @@ class PackedStorage(Storage):
             )
         data = data.reshape(-1)
         if not self._blanks:
-            found = {key: data.get(key, None) for key in TRANSITION_KEYS}
+            found = {key: data.get(key, None) for key in self._keys}
             self._blanks = {k: torch.zeros_like(v[0]) for k, v in found.items() if v is not None}
             width = sum(blank.numel() for blank in self._blanks.values())
             self._rows = torch.empty(self.max_size, width, dtype=torch.float32)

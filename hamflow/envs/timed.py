@@ -35,6 +35,8 @@ class Origin:
     options: dict[str, Any] = field(default_factory=dict)
     defaults: dict[str, Any] = field(default_factory=dict)
     cap: DecisionCap | None = None
+    preset: str | None = None
+    """The preset that `defaults` refine, unless the user names another."""
 
 
 class TimedEnv(EnvBase):

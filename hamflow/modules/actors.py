@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from hamflow.actions import Box
 from hamflow.modules.layers import ActionScale
@@ -17,7 +16,8 @@ def squashed_log_prob(raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tens
 
     It never inverts tanh, so it stays right where the action has rounded to a bound.
     """
-    log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
+    # Compiled, softplus takes one entry at a time.
+    log_slope = 2 * (math.log(2) - raw.abs() - torch.log(1 + torch.exp(-2 * raw.abs())))
     gaussian = -0.5 * noise.square() - log_deviation - 0.5 * math.log(2 * math.pi)
     return (gaussian - log_slope).sum(-1)
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from hamflow import rates
 from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
-from hamflow.modules.layers import ActionScale, Normalizer, mlp
+from hamflow.modules.layers import ActionScale, Body, Normalizer
 
 LEARNED_FEATURES = 6
 
@@ -33,7 +33,7 @@ class Baseline(nn.Module):
 class ValueNetwork(nn.Module):
     """V(x) and its Richardson correction, each of shape `[..., 1]`, in reward × time.
 
-    `correction_share` is the size of the correction relative to V.
+    `size` is the unit of the body's output, and `correction_share` the correction's relative to it.
     """
 
     sizes: Tensor
@@ -42,14 +42,13 @@ class ValueNetwork(nn.Module):
         self,
         normalizer: Normalizer,
         scales: Scales,
+        size: float,
         correction_share: float,
-        width: int,
-        depth: int,
+        body: Body,
     ) -> None:
         super().__init__()
-        self.body = nn.Sequential(normalizer, mlp(normalizer.size, 2, width, depth))
+        self.body = nn.Sequential(normalizer, body(normalizer.size, 2))
         self.baseline = Baseline(scales)
-        size = scales.reward_spread * scales.lookahead
         self.register_buffer("sizes", torch.tensor([size, correction_share * size]))
 
     def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
@@ -111,15 +110,14 @@ class RateNetwork(nn.Module):
         actions: ActionSet,
         scale: float,
         correction_scale: float,
-        width: int,
-        depth: int,
+        body: Body,
     ) -> None:
         super().__init__()
         self.features = (
             BoxFeatures(actions) if isinstance(actions, Box) else ChoiceFeatures(actions.size)
         )
         outputs = 2 * self.features.size
-        self.body = nn.Sequential(normalizer, mlp(normalizer.size, outputs, width, depth))
+        self.body = nn.Sequential(normalizer, body(normalizer.size, outputs))
         self.register_buffer("scales", torch.tensor([scale, correction_scale]))
 
     def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -129,6 +127,25 @@ class RateNetwork(nn.Module):
             (scale * _dot(head, features)).expand(observation.shape[:-1]).unsqueeze(-1)
             for scale, head in zip(self.scales, weights, strict=True)
         )
+        return rate, correction
+
+
+class JointRateNetwork(nn.Module):
+    """q(x, a) and its correction, as `RateNetwork` gives them, from one network of both inputs."""
+
+    scales: Tensor
+
+    def __init__(
+        self, normalizer: Normalizer, box: Box, scale: float, correction_scale: float, body: Body
+    ) -> None:
+        super().__init__()
+        self.normalizer, self.action_scale = normalizer, ActionScale(box)
+        self.body = body(normalizer.size + box.size, 2)
+        self.register_buffer("scales", torch.tensor([scale, correction_scale]))
+
+    def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = torch.cat([self.normalizer(observation), self.action_scale.to_unit(action)], -1)
+        rate, correction = (self.scales * self.body(inputs)).chunk(2, -1)
         return rate, correction
 
 
@@ -170,5 +187,6 @@ class ActionValueNetwork(nn.Module):
 
     def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         inputs = torch.cat([self.normalizer(observation), self.action_scale.to_unit(action)], -1)
+        # A twin with one output has no correction, and its size is then 0.
         heads = self.sizes * torch.stack([twin(inputs) for twin in self.twins], -1)
         return self.baseline(observation) / self.reference_time + heads[..., 0, :], heads[..., 1, :]

@@ -7,20 +7,23 @@ from hamflow import hamiltonians, keys
 from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
 from hamflow.modules.actors import SquashedGaussian
-from hamflow.modules.critics import RateNetwork, ValueNetwork
+from hamflow.modules.critics import JointRateNetwork, RateNetwork, ValueNetwork
 from hamflow.modules.grid import ActionGrid, fits_grid
-from hamflow.modules.layers import mlp
+from hamflow.modules.layers import Body
 from hamflow.modules.model import Model
+from hamflow.modules.temperature import Temperature
 
 FINE_NODES = {1: 513, 2: 65}
 """Nodes on each axis for the soft policy's density, which may be much narrower than the box."""
 
 
 class DecoupledModel(Model):
-    """`value_network`, `rate_network` and `actor_network` are what `PicardLoss` takes.
+    """`value_network`, `rate_network`, `actor_network` and `alpha` are what `PicardLoss` takes.
 
     The reported V and q have their Richardson corrections added. A policy on a grid acts on the
-    plain head of q plus the share `policy_correction` of its correction.
+    plain head of q plus the share `policy_correction` of its correction. V's network answers in
+    units of the reward's spread times `value_time`. With `joint`, q is one network of the state and
+    the action, unless a grid is searched.
     """
 
     def __init__(
@@ -29,17 +32,23 @@ class DecoupledModel(Model):
         actions: ActionSet,
         scales: Scales,
         *,
-        temperature: float,
+        temperature: Temperature,
         corrected: bool,
         policy_correction: float,
-        width: int,
-        depth: int,
+        value_time: float,
+        joint: bool,
+        critic_body: Body,
+        actor_body: Body,
     ) -> None:
-        super().__init__(observation_size, actions)
-        self._temperature, self.policy_correction = temperature, policy_correction
+        super().__init__(observation_size, actions, temperature)
+        self.policy_correction = policy_correction
         spread, share = scales.reward_spread, corrected * scales.correction_share
-        value = ValueNetwork(self.normalizer, scales, share, width, depth)
-        rate = RateNetwork(self.normalizer, actions, spread, share * spread, width, depth)
+        value = ValueNetwork(self.normalizer, scales, spread * value_time, share, critic_body)
+        rate: nn.Module
+        if joint and isinstance(actions, Box) and not fits_grid(actions):
+            rate = JointRateNetwork(self.normalizer, actions, spread, share * spread, critic_body)
+        else:
+            rate = RateNetwork(self.normalizer, actions, spread, share * spread, critic_body)
         self.value_network = TensorDictModule(
             value, [keys.OBSERVATION], [keys.VALUE, keys.VALUE_CORRECTION]
         )
@@ -51,17 +60,13 @@ class DecoupledModel(Model):
             self.grid = ActionGrid(actions)
             self.fine_grid = ActionGrid(actions, FINE_NODES.get(actions.size))
         elif isinstance(actions, Box):
-            body = mlp(observation_size, 2 * actions.size, width, depth - 1 or 1)
+            body = actor_body(observation_size, 2 * actions.size)
             actor = SquashedGaussian(
-                nn.Sequential(self.normalizer, body), actions, stochastic=temperature > 0
+                nn.Sequential(self.normalizer, body), actions, stochastic=temperature.soft
             )
             self.actor_network = TensorDictModule(
                 actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]
             )
-
-    @property
-    def temperature(self) -> float:
-        return self._temperature
 
     def act(self, observation: Tensor) -> Tensor:
         if self.actor_network is not None:

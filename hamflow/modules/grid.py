@@ -57,7 +57,7 @@ class ActionGrid(nn.Module):
 
     def peak(self, rate: Tensor) -> tuple[Tensor, Tensor]:
         """The hard Hamiltonian and the action that attains it, refined between the nodes."""
-        top = rate.amax(-1)
+        top = hamiltonians.hard(rate)
         # Two passes of amax vectorise where one of argmax does not.
         numbers = torch.arange(rate.shape[-1], dtype=rate.dtype, device=rate.device)
         best = ((rate == top.unsqueeze(-1)) * numbers).amax(-1).long()

@@ -1,12 +1,15 @@
 """The parts that every network is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from hamflow.actions import Box
+
+Body = Callable[[int, int], nn.Module]
+"""Makes a network from its numbers of inputs and outputs."""
 
 
 class Gate(nn.Module):

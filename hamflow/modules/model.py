@@ -6,20 +6,21 @@ from torch import Tensor, nn
 
 from hamflow.actions import ActionSet
 from hamflow.modules.layers import Normalizer
+from hamflow.modules.temperature import Temperature
 
 
 class Model(nn.Module, ABC):
     """All the networks of one agent. Methods take raw observations `[rows, size]`."""
 
-    def __init__(self, observation_size: int, actions: ActionSet) -> None:
+    def __init__(self, observation_size: int, actions: ActionSet, alpha: Temperature) -> None:
         super().__init__()
-        self.actions = actions
+        self.actions, self.alpha = actions, alpha
         self.normalizer = Normalizer(observation_size)
 
     @property
-    @abstractmethod
     def temperature(self) -> float:
         """α, in reward per unit of time. It is 0 where the policy is deterministic."""
+        return self.alpha().item()
 
     @abstractmethod
     def act(self, observation: Tensor) -> Tensor:

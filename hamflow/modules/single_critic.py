@@ -41,9 +41,9 @@ class SingleCriticModel(Model):
         actor_widths: Sequence[int],
         layer_norm: bool,
     ) -> None:
-        super().__init__(observation_size, box)
-        self.reference_time, self.alpha = reference_time, temperature
-        body = relu_mlp(observation_size, 2 * box.size, actor_widths, norm=False)
+        super().__init__(observation_size, box, temperature)
+        self.reference_time = reference_time
+        body = relu_mlp(observation_size, 2 * box.size, actor_widths, norm=layer_norm)
         actor = SquashedGaussian(
             nn.Sequential(self.normalizer, body), box, stochastic=temperature.soft
         )
@@ -54,7 +54,7 @@ class SingleCriticModel(Model):
             scales,
             reference_time,
             corrected * scales.correction_share,
-            [relu_mlp(inputs, 2, critic_widths, norm=layer_norm) for _ in range(twins)],
+            [relu_mlp(inputs, 1 + corrected, critic_widths, norm=layer_norm) for _ in range(twins)],
         )
         self.actor_network = TensorDictModule(
             actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]
@@ -67,10 +67,6 @@ class SingleCriticModel(Model):
         noises = torch.randn(NOISE_PAIRS, 1, box.size)
         noises /= noises.square().mean(0).sqrt()
         self.register_buffer("noises", torch.cat([noises, -noises]))
-
-    @property
-    def temperature(self) -> float:
-        return self.alpha().item()
 
     def act(self, observation: Tensor) -> Tensor:
         return self.actor_network.module.mode(observation)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from hamflow.errors import require_positive
+
 
 class Temperature(nn.Module):
     """α, in reward per unit of time.
@@ -11,11 +13,15 @@ class Temperature(nn.Module):
     """
 
     start: Tensor
+    fall: Tensor
+    """How far below `target_entropy` the aim is at present."""
 
     def __init__(self, value: float, target_entropy: float | None = None) -> None:
         super().__init__()
+        require_positive("temperature", value, or_zero=True)
         self.soft, self.target_entropy = value > 0, target_entropy
         self.register_buffer("start", torch.tensor(float(value)))
+        self.register_buffer("fall", torch.zeros(()), persistent=False)
         self.log_factor = nn.Parameter(torch.zeros(()), requires_grad=target_entropy is not None)
 
     def forward(self) -> Tensor:
@@ -24,4 +30,4 @@ class Temperature(nn.Module):
     def loss(self, log_prob: Tensor) -> Tensor:
         """Descending it raises α while the entropy is below its target, and lowers it above."""
         assert self.target_entropy is not None
-        return self.log_factor * (-log_prob.detach().mean() - self.target_entropy)
+        return self.log_factor * (-log_prob.detach().mean() - self.target_entropy + self.fall)

@@ -9,6 +9,7 @@ from hamflow import flow, hamiltonians, rates
 from hamflow.actions import ActionSet
 from hamflow.errors import SettingError, require_positive
 from hamflow.modules.grid import ActionGrid
+from hamflow.modules.temperature import Temperature
 from hamflow.objectives.timed import TimedLoss, mean_squares, read, value_report
 
 
@@ -34,7 +35,8 @@ class PicardLoss(TimedLoss):
         actions: A `Choices`, or a `Box` of one or two dimensions. Not needed with an actor.
         discount_rate: β, per unit of time.
         flow_step: τ, in time units.
-        temperature: α, in reward per unit of time. 0 gives the hard flow.
+        temperature: α, in reward per unit of time, or a `Temperature` that is tuned, by
+            `loss_temperature`. 0 gives the hard flow.
         richardson: Whether to extrapolate wherever a transition has a midpoint.
         reward_scale: The typical spread of the reward rate. The losses are in units of it.
         literal: Fit q itself to Richardson's estimate, and leave the residual out. It can diverge.
@@ -59,15 +61,16 @@ class PicardLoss(TimedLoss):
         actions: ActionSet | None = None,
         discount_rate: float,
         flow_step: float,
-        temperature: float = 0.0,
+        temperature: float | Temperature = 0.0,
         richardson: bool = True,
         reward_scale: float = 1.0,
         literal: bool = False,
     ) -> None:
         super().__init__(discount_rate, richardson)
         require_positive("flow_step", flow_step)
-        require_positive("temperature", temperature, or_zero=True)
         require_positive("reward_scale", reward_scale)
+        if not isinstance(temperature, Temperature):
+            temperature = Temperature(temperature)
         self.temperature, self.literal = temperature, literal
         self.register_buffer("flow_step", torch.tensor(float(flow_step)))
         self.register_buffer("reward_scale", torch.tensor(float(reward_scale)))
@@ -103,11 +106,15 @@ class PicardLoss(TimedLoss):
         losses = {"loss_rate": mean_squares(residuals) / self.reward_scale**2}
 
         # The entropy bonus is a rate, so it is discounted over the hold as the reward is.
-        held = self.temperature * rates.mean_discount(holds.duration, self.discount_rate)
+        held = self.temperature() * rates.mean_discount(holds.duration, self.discount_rate)
         if self.grid is None:
-            speeds, losses["loss_actor"] = self._by_actor(observation, held, heads)
+            speeds, log_prob = self._by_actor(observation, held, heads)
+            losses["loss_actor"] = -speeds[0].mean() / self.reward_scale
         else:
-            speeds = self._on_grid(self.grid, pairs, held, heads)
+            speeds, log_prob = self._on_grid(self.grid, pairs, held, heads)
+        if self.temperature.target_entropy is not None:
+            losses["loss_temperature"] = self.temperature.loss(log_prob)
+            losses["temperature"] = self.temperature()
         values = self._values(self.value_network_params, observation, heads)
         errors = []
         for head, (speed, residual) in enumerate(zip(speeds, residuals, strict=True)):
@@ -123,33 +130,38 @@ class PicardLoss(TimedLoss):
     @torch.no_grad()
     def _on_grid(
         self, grid: ActionGrid, pairs: tuple[Tensor, ...], held: Tensor, heads: int
-    ) -> list[Tensor]:
-        """H(q), and what the correction adds to it."""
+    ) -> tuple[list[Tensor], Tensor]:
+        """H(q) and what the correction adds to it, and the policy's mean log-density."""
+        alpha = self.temperature()
 
         def hamiltonian(rate: Tensor, temperature: Tensor) -> Tensor:
-            if self.temperature == 0:
+            if not self.temperature.soft:
                 return grid.peak(rate)[0]
             return hamiltonians.soft(rate, temperature, grid.log_weight)
 
         rate, *correction = self._rates(self.rate_network_params, pairs[0], pairs[1], heads)
         plain = hamiltonian(rate, held)
         # The flow at half the holds, extrapolated. The maximum of q + d would exploit d's noise.
-        halfway = (hamiltonian(rate + d / 2, (held + self.temperature) / 2) for d in correction)
-        return [plain, *(2 * (half - plain) for half in halfway)]
+        halfway = (hamiltonian(rate + d / 2, (held + alpha) / 2) for d in correction)
+        log_prob = torch.zeros_like(plain)
+        if self.temperature.target_entropy is not None:
+            density = (rate - plain.unsqueeze(-1)) / held.unsqueeze(-1)
+            log_prob = ((density + grid.log_weight).exp() * density).sum(-1)
+        return [plain, *(2 * (half - plain) for half in halfway)], log_prob
 
     def _by_actor(
         self, observation: Tensor, held: Tensor, heads: int
     ) -> tuple[list[Tensor], Tensor]:
-        """H(q) at the actor's action and what the correction adds to it, and the actor's loss."""
+        """H(q) at the actor's action and what the correction adds to it, and its log-density."""
         choice = self._run("actor_network", self.actor_network_params, observation)
         action = choice.get(self.tensor_keys.action)
         rate, *correction = self._rates(self.rate_network_params.data, observation, action, heads)
         log_prob = torch.zeros_like(rate)
-        if self.temperature > 0:
+        if self.temperature.soft:
             log_prob = choice[self.tensor_keys.log_prob].reshape(rate.shape)
         plain = hamiltonians.sampled(rate, log_prob, held)
-        added = (hamiltonians.sampled(d, log_prob, self.temperature - held) for d in correction)
-        return [plain, *added], -plain.mean() / self.reward_scale
+        added = (hamiltonians.sampled(d, log_prob, self.temperature() - held) for d in correction)
+        return [plain, *added], log_prob
 
     def _values(self, params: TensorDictBase, observation: Tensor, heads: int) -> list[Tensor]:
         outputs = self._run("value_network", params, observation)

@@ -78,7 +78,6 @@ class SingleCriticLoss(TimedLoss):
         if smoothing and actions is None:
             raise SettingError("Smoothing is measured against the bounds. Pass actions=.")
         if not isinstance(temperature, Temperature):
-            require_positive("temperature", temperature, or_zero=True)
             temperature = Temperature(temperature)
         self.temperature, self.target, self.shared_noise = temperature, target, shared_noise
         self.reference_time, self.actor_share = reference_time, actor_share

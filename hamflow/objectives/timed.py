@@ -74,9 +74,11 @@ class TimedLoss(LossModule):
         lump = nothing if after.get(names.lump, None) is None else column(names.lump)
         points = [batch.get(names.observation), after.get(names.observation)]
         part = part_reward = nothing
-        if (midpoint := after.get(names.midpoint, None)) is not None:
+        midpoint = after.get(names.midpoint, None)
+        if midpoint is not None or after.get(names.midpoint_reward, None) is not None:
             part, part_reward = column(names.midpoint_duration), column(names.midpoint_reward)
-            points += [midpoint] * self.richardson
+        if midpoint is not None and self.richardson:
+            points.append(midpoint)
         return Holds(
             torch.stack(points),
             duration,

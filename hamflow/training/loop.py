@@ -1,5 +1,6 @@
 """The one training loop: collect, store, update, report."""
 
+import math
 import multiprocessing
 import sys
 import time
@@ -53,7 +54,10 @@ def fit(
     settings = agent.settings
     mode = _update_mode(settings)
     precision = "float32" if mode == "eager" else supported(settings.precision)
-    update = Update(loss, settings.batch_size, settings.schedule, mode, precision)
+    delays = settings.delays(agent.model)
+    update = Update(
+        loss, settings.batch_size, settings.schedule, mode, precision, settings.weight_decay, delays
+    )
     folder = None if out is None else RunFolder(out, agent, collector.env, f"{mode}, {precision}")
     started, row = time.perf_counter(), {}
     line = int(multiprocessing.parent_process() is not None)
@@ -73,7 +77,9 @@ def fit(
                 if due == reported or not outputs:
                     continue
                 reported = due
-                result = evaluate(agent, collector.env, settings.evaluation_episodes, settings.seed)
+                share = 1 if due == settings.evaluations else 1 / 4
+                episodes = math.ceil(share * settings.evaluation_episodes)
+                result = evaluate(agent, collector.env, episodes, settings.seed)
                 row = {
                     "decisions": decisions,
                     "updates": update.count,
@@ -112,6 +118,7 @@ def _rounds(
         if settings.normalize and decisions < NORMALIZING_SHARE * collector.total_frames:
             agent.model.normalizer.include(transitions.get(keys.OBSERVATION))
         decisions += len(transitions)
+        settings.anneal(agent.model, decisions / collector.total_frames)
         learning = max(0, decisions - settings.warmup)
         due = settings.updates * learning // (collector.total_frames - settings.warmup)
         while owed := due - update.count:

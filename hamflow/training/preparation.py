@@ -42,9 +42,7 @@ def new_agent(algorithm: str, env: TimedEnv, preset: str | None = None, **settin
     typical, runaway = survey(env, asked.discount_rate, asked.seed)
     scales = Scales.measure(typical, asked.discount_rate, simulator.horizon)
     # The entropy bonus is a reward too, and may be the larger one.
-    temperature = settings.get("temperature", 0.0)
-    bonus = 0.0 if temperature == "auto" else temperature
-    bonus *= max(1.0, abs(env.actions.uniform_entropy))
+    bonus = asked.fixed_temperature * max(1.0, abs(env.actions.uniform_entropy))
     spread = asked.reward_scale or max(scales.reward_spread, bonus)
     scales = dataclasses.replace(scales, reward_spread=spread)
     episode = env.decision_cap or math.ceil(simulator.episode_duration / scales.mean_duration)
@@ -61,11 +59,11 @@ def new_agent(algorithm: str, env: TimedEnv, preset: str | None = None, **settin
 
 def starting_settings(kind: type[Settings], env: TimedEnv, preset: str | None) -> dict[str, Any]:
     """What the task and the preset set, before the user's own settings."""
-    if preset is None:
-        return env.origin.defaults
-    presets = kind.presets(env)
+    presets, origin = kind.presets(env), env.origin
+    if preset in (None, origin.preset):
+        return (presets[origin.preset] if origin.preset else {}) | origin.defaults
     require_known("preset", preset, presets)
-    return env.origin.defaults | presets[preset]
+    return origin.defaults | presets[str(preset)]
 
 
 def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:

@@ -39,9 +39,12 @@ def accelerate(graph: fx.Graph, precision: Precision) -> None:
             continue
         # A layer's forward pass adds a bias, and the backward pass does not.
         backward = not bias
-        if not _is_large(len(first), len(second), second.shape[1], backward):
+        sides = (len(first), len(second), second.shape[1])
+        if min(sides) == 1:
+            product = _as_sum
+        elif not _is_large(*sides, backward):
             continue
-        if precision == "bfloat16" or (precision == "mixed" and backward):
+        elif precision == "bfloat16" or (precision == "mixed" and backward):
             product = _in_bfloat16
         elif has_onednn and first.is_contiguous():
             product = _with_onednn
@@ -62,6 +65,12 @@ def _is_large(rows: int, inner: int, columns: int, backward: bool) -> bool:
         # MKL is at its slowest on the gradient of a weight.
         return rows * inner * columns >= LEAST_WORK // 8
     return rows * inner * columns >= LEAST_WORK and min(rows, inner, columns) >= LEAST_SIDE
+
+
+def _as_sum(left: fx.Proxy, right: fx.Proxy) -> fx.Proxy:
+    """A product with a vector, in a form that the compiler fuses with what is around it."""
+    terms = aten.mul.Tensor(aten.unsqueeze.default(left, 2), right)
+    return aten.sum.dim_IntList(terms, [1])
 
 
 def _in_bfloat16(left: fx.Proxy, right: fx.Proxy) -> fx.Proxy:

@@ -1,6 +1,6 @@
 """One gradient step on a loss, and one step of its target networks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchrl.objectives import LossModule, SoftUpdate
 
 from hamflow.training.compiler import TensorFunction, compiled
+from hamflow.training.optimizer import FlatAdam, as_one_vector
 from hamflow.training.products import Precision
 
 Mode = Literal["eager", "graph", "native"]
@@ -20,7 +21,7 @@ class Update:
     The parameters become views of one vector, so that Adam and the Polyak step are each a single
     kernel. In `mode` "graph" the loss and its gradient are recorded at the first batch, and in
     "native" they are compiled as well. `schedule` maps the count of steps taken to the learning
-    rate and the Polyak rate.
+    rate and the Polyak rate. `weight_decay` and `delays` are `FlatAdam`'s.
     """
 
     def __init__(
@@ -30,6 +31,8 @@ class Update:
         schedule: Callable[[int], tuple[float, float]],
         mode: Mode,
         precision: Precision = "float32",
+        weight_decay: float = 0.0,
+        delays: Mapping[Tensor, int] | None = None,
     ) -> None:
         self.loss, self.batch_size, self.mode = loss, batch_size, mode
         self.schedule = schedule
@@ -40,10 +43,9 @@ class Update:
         sources, targets = _followed_parameters(loss)
         others = [p for p in loss.parameters() if p.requires_grad and p not in set(sources)]
         self._parameters = sources + others
-        self._weights, self._targets = _as_one_vector(self._parameters), _as_one_vector(targets)
-        self._followed = self._weights[: len(self._targets)]
-        self._moments = [torch.zeros_like(self._weights) for _ in range(2)]
-        self._adam_steps = torch.zeros(())
+        self._adam = FlatAdam(self._parameters, weight_decay, delays or {})
+        self._targets = as_one_vector(targets)
+        self._followed = self._adam.weights[: len(self._targets)]
         self._step: TensorFunction | None = None
         self._names: list[str] = []
 
@@ -62,30 +64,12 @@ class Update:
                     )
             gradient, output = self._step(*batch)
             learning_rate, polyak_rate = self.schedule(self.count)
-            self._adam(gradient, learning_rate)
+            self._adam.step(gradient, learning_rate)
             self._targets.lerp_(self._followed, polyak_rate)
             self.count += 1
             self.target_steps += polyak_rate
             outputs.append(output)
         return dict(zip(self._names, torch.stack(outputs).mean(0).tolist(), strict=True))
-
-    def _adam(self, gradient: Tensor, learning_rate: float) -> None:
-        # The kernel of torch.optim.Adam, whose Python wrapper would take a tenth of an update.
-        torch._fused_adam_(
-            [self._weights],
-            [gradient],
-            self._moments[:1],
-            self._moments[1:],
-            [],
-            [self._adam_steps.add_(1)],
-            lr=learning_rate,
-            beta1=0.9,
-            beta2=0.99,
-            weight_decay=0.0,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
 
     @torch.enable_grad()
     def _gradient(self, *columns: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,10 +100,3 @@ def _followed_parameters(loss: LossModule) -> tuple[list[Tensor], list[Tensor]]:
                     # A target network sees observations through the same statistics.
                     target.data = source.data
     return sources, targets
-
-
-def _as_one_vector(tensors: Iterable[Tensor]) -> Tensor:
-    tensors = list(tensors)
-    vector = nn.utils.parameters_to_vector(tensors).detach()
-    nn.utils.vector_to_parameters(vector, tensors)
-    return vector

@@ -1,8 +1,8 @@
-"""Measure `picard` against exact solutions, and print the tables of docs/results.md.
+"""Measure the algorithms against exact solutions, and print the tables of docs/results.md.
 
     python recipes/benchmarks/accuracy.py [STUDY ...]
 
-It takes about 40 minutes on two cores, and resumes where it stopped. Defaults were chosen on seeds
+It takes about 45 minutes on two cores, and resumes where it stopped. Defaults were chosen on seeds
 0 to 2, so seeds here begin at 3.
 """
 
@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from ledger import Ledger, Row
+from ledger import Ledger, Row, markdown
 
 import hamflow
 from hamflow import clocks
@@ -54,6 +54,15 @@ def on_clock(name: str, flow: str, clock: clocks.Clock, duration: float, **setti
     env = hamflow.make(name, clock=clock, episode_duration=duration)
     agent = hamflow.train("picard", env, temperature=judge.temperature, progress=False, **settings)
     return judge.measure(agent) | {"rate_error": judge.rate_error(agent)}
+
+
+def single_critic(algorithm: str, name: str, seed: int) -> Row:
+    """An algorithm with its defaults, judged at the temperature at which it ends."""
+    torch.set_num_threads(1)
+    started = time.perf_counter()
+    agent = hamflow.train(algorithm, hamflow.make(name), seed=seed, progress=False)
+    seconds = time.perf_counter() - started
+    return Judge(task_named(name), agent.model.temperature).measure(agent) | {"seconds": seconds}
 
 
 def in_other_units(flow: str, seed: int) -> Row:
@@ -118,6 +127,15 @@ STUDIES = {
         },
         2,
     ),
+    "single-critic": (
+        {
+            f"{algorithm}, {name}, seed {seed}": partial(single_critic, algorithm, name, seed)
+            for seed in (3, 4, 5)
+            for algorithm in ("ct_sac", "ct_td3")
+            for name in ("pendulum", "lq")
+        },
+        2,
+    ),
     "units": ({flow: partial(in_other_units, flow, 3) for flow in FLOWS}, 2),
     "long": ({"seed 3": partial(recipe, "--seed 3 --decisions 35000000", cold=False)}, 1),
     "seeds": ({f"seed {s}": partial(recipe, f"--seed {s}", cold=False) for s in range(8, 23)}, 1),
@@ -134,4 +152,4 @@ if __name__ == "__main__":
         jobs, processes = STUDIES[study]
         ledger = Ledger(f"accuracy-{study}")
         ledger.run(jobs, processes)
-        print(f"\n{ledger.table(study, cell)}\n")
+        print(f"\n{markdown(ledger.rows(), study, cell)}\n")

@@ -27,21 +27,22 @@ class Ledger:
         """Run the jobs that have no row yet, saving each result as it comes."""
         done = self.rows()
         left = [(name, job) for name, job in jobs.items() if name not in done]
+        processes = max(1, min(processes, len(left)))
         with multiprocessing.get_context("spawn").Pool(processes, maxtasksperchild=1) as pool:
             for row in pool.imap_unordered(_measure, left):
                 with self.path.open("a") as file:
                     print(json.dumps(row), file=file)
                 print(row, flush=True)
 
-    def table(self, title: str, cell: Callable[[str, float], str]) -> str:
-        """The rows as a Markdown table, with each figure written by `cell(column, figure)`."""
-        rows = self.rows()
-        columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-        lines = [[title, *columns], ["---"] * (1 + len(columns))]
-        for name in sorted(rows, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(4), name)):
-            row = rows[name]
-            lines.append([name, *("" if row.get(c) is None else cell(c, row[c]) for c in columns)])
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+def markdown(rows: dict[str, Row], title: str, cell: Callable[[str, float], str]) -> str:
+    """`rows` as a table, with each figure written by `cell(column, figure)`."""
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [[title, *columns], ["---"] * (1 + len(columns))]
+    for name in sorted(rows, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(4), name)):
+        row = rows[name]
+        lines.append([name, *("" if row.get(c) is None else cell(c, row[c]) for c in columns)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _measure(named: tuple[str, Job]) -> Row:

@@ -154,3 +154,12 @@ def test_a_constant_reward_with_a_larger_entropy_bonus(sde, end, discounted_time
     agent = hamflow.train("picard", env, discount_rate=0.5, temperature=1.0, **budget)
     value = agent.value(env.reset())[0].item()
     assert value == pytest.approx((1 + np.log(6)) * discounted_time, rel=0.01)
+
+
+@pytest.mark.parametrize("states", [1, 6])
+def test_a_tuned_temperature_reaches_its_entropy_on_a_grid_and_through_an_actor(states):
+    env = hamflow.make("lq", states=states)
+    agent = hamflow.train("picard", env, temperature="auto", **SHORT | {"decisions": 100_000})
+    observations = 0.7 * torch.randn(4_000, states)
+    entropy = -agent.log_prob(observations, agent.sample(observations)).mean() / env.actions.size
+    assert entropy.item() == pytest.approx(-0.5 + np.log(5), abs=0.15)

@@ -6,6 +6,7 @@ import torch
 import hamflow
 from hamflow.errors import SettingError
 from hamflow.training import new_agent
+from hamflow.training.accuracy import Judge
 
 SHORT = {"decisions": 60_000, "updates": 1_200, "width": 32, "learning_rate": 5e-3, "lanes": 64}
 STATES = torch.linspace(-1.5, 1.5, 13)[:, None]
@@ -63,3 +64,35 @@ def test_discrete_actions_are_sent_to_picard(sde):
     )
     with pytest.raises(SettingError, match="use picard"):
         hamflow.train("ct_sac", env, discount_rate=1.0)
+
+
+@pytest.mark.parametrize(("algorithm", "temperature"), [("ct_sac", 0.2), ("ct_td3", 0.0)])
+def test_the_value_is_riccati_s(algorithm, temperature):
+    settings = SHORT | {"decisions": 200_000, "updates": 3_000, "polyak_rate": 0.1, "lanes": 256}
+    settings |= {"temperature": temperature} if temperature else {}
+    env, judge = hamflow.make("lq"), Judge(hamflow.problems.lq(), temperature)
+    trained = hamflow.train(algorithm, env, evaluations=1, **settings)
+    assert (
+        judge.value_error(trained) < 0.06 < judge.value_error(new_agent(algorithm, env, **settings))
+    )
+
+
+def test_richardson_brings_the_value_closer_at_coarse_holds():
+    env = hamflow.make(
+        "double-well", clock=hamflow.clocks.Uniform(0.05, 0.25), episode_duration=3.0
+    )
+    judge = Judge(hamflow.problems.double_well(), 0.0)
+    settings = SHORT | {"decisions": 200_000, "updates": 2_000, "polyak_rate": 0.1, "lanes": 256}
+    plain, corrected = (
+        judge.value_error(hamflow.train("ct_td3", env, richardson=on, evaluations=1, **settings))
+        for on in (False, True)
+    )
+    assert 2 * corrected < plain
+
+
+def test_the_target_entropy_falls_over_the_run(sde):
+    falling = {"target_entropy": 0.0, "entropy_fall": 1.0, "decay": False}
+    agent = hamflow.train("ct_sac", sde(), discount_rate=0.8, evaluations=1, **SHORT | falling)
+    states = 0.7 * torch.randn(4_000, 1)
+    entropy = -agent.log_prob(states, agent.sample(states)).mean()
+    assert entropy.item() == pytest.approx(-1 + math.log(3), abs=0.3)

@@ -75,7 +75,7 @@ def test_samples_from_the_grid_follow_the_boltzmann_policy():
 
 @pytest.mark.parametrize("actions", [BOX, Choices(3)])
 def test_rates_on_a_grid_equal_rates_pair_by_pair(actions):
-    network = RateNetwork(Normalizer(3), actions, 2.0, 0.5, 8, 2)
+    network = RateNetwork(Normalizer(3), actions, 2.0, 0.5, lambda i, o: mlp(i, o, 8, 2))
     pairs = ActionGrid(actions).pairs(torch.randn(4, 3))
     torch.testing.assert_close(network(*pairs), network(*(each.clone() for each in pairs)))
 

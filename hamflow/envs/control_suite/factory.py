@@ -45,8 +45,5 @@ def make(
     cap = None
     if timing.decision_cap is not None and duration == original.time_limit:
         cap = DecisionCap(timing.clock, timing.decision_cap)
-    defaults = {"discount_rate": timing.discount_rate, "decisions": timing.decisions}
-    # Rewards lie between 0 and 1, though random actions earn almost none.
-    defaults["reward_scale"] = 0.3
-    origin = Origin(name, recipe, defaults, cap)
+    origin = Origin(name, recipe, timing.training, cap, preset="robot")
     return TimedEnv(simulator, timing.clock if clock is None else clock, lanes, seed, origin)

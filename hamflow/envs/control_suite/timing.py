@@ -12,18 +12,38 @@ class Timing:
 
     physics_step: float
     clock: TwoTailed
-    discount_rate: float
+    training: dict[str, float]
+    """The time scales and the budget that the task adds to the "robot" preset."""
     decision_cap: int | None = None
     """The most decisions in an episode on `clock`."""
-    decisions: int = 1_000_000
-    """The length of a training run."""
+
+
+def _training(discount_rate: float, decisions: int = 1_000_000, **more: float) -> dict[str, float]:
+    # Rewards lie between 0 and 1, though random actions earn almost none.
+    usual = {"reward_scale": 0.3, "decisions": decisions, "replay_capacity": decisions // 2}
+    return {"discount_rate": discount_rate, **usual, **more}
 
 
 BENCHMARKS = {
-    "cheetah-run": Timing(0.002, TwoTailed(0.002, 0.03), 2.0, 2_000),
-    "walker-run": Timing(0.0025, TwoTailed(0.005, 0.075), 0.8, 2_000),
-    "quadruped-run": Timing(0.005, TwoTailed(0.005, 0.05), 1.0, 2_000),
-    "humanoid-walk": Timing(0.005, TwoTailed(0.01, 0.04, 0.4, 0.4), 0.5, 1_000, 2_000_000),
+    "cheetah-run": Timing(
+        0.002,
+        TwoTailed(0.002, 0.03),
+        _training(1.5, response_time=0.02, decisions_per_update=6.0),
+        2_000,
+    ),
+    "walker-run": Timing(
+        0.0025,
+        TwoTailed(0.005, 0.075),
+        _training(1.2, response_time=0.05, decisions_per_update=4.0),
+        2_000,
+    ),
+    "quadruped-run": Timing(0.005, TwoTailed(0.005, 0.05), _training(0.6), 2_000),
+    "humanoid-walk": Timing(
+        0.005,
+        TwoTailed(0.01, 0.04, 0.4, 0.4),
+        _training(0.6, 2_000_000, response_time=0.07, decisions_per_update=8.0, width=384),
+        1_000,
+    ),
 }
 """The tasks of the CT-SAC paper, on its clocks."""
 
@@ -36,4 +56,4 @@ def timing_of(name: str, original: Original) -> Timing:
     shortest = max(1, round(control / 5 / step)) * step
     # Rounded so that a user who types the clock gets an equal one.
     clock = TwoTailed(round(shortest, 9), round(3 * control, 9))
-    return Timing(step, clock, 0.02 / control)
+    return Timing(step, clock, _training(0.02 / control))

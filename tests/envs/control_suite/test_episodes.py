@@ -24,10 +24,10 @@ def episode(env, steps=10_000):
 @pytest.mark.parametrize(
     ("name", "physics_step", "clock", "regular", "duration", "cap", "discount_rate", "decisions"),
     [
-        ("cheetah-run", 0.002, TwoTailed(0.002, 0.03, 0.891, 0.099), 0.01, 10, 2000, 2.0, 1e6),
-        ("walker-run", 0.0025, TwoTailed(0.005, 0.075, 0.891, 0.099), 0.025, 25, 2000, 0.8, 1e6),
-        ("quadruped-run", 0.005, TwoTailed(0.005, 0.05, 0.891, 0.099), 0.02, 20, 2000, 1.0, 1e6),
-        ("humanoid-walk", 0.005, TwoTailed(0.01, 0.04, 0.4, 0.4), 0.025, 25, 1000, 0.5, 2e6),
+        ("cheetah-run", 0.002, TwoTailed(0.002, 0.03, 0.891, 0.099), 0.01, 10, 2000, 1.5, 1e6),
+        ("walker-run", 0.0025, TwoTailed(0.005, 0.075, 0.891, 0.099), 0.025, 25, 2000, 1.2, 1e6),
+        ("quadruped-run", 0.005, TwoTailed(0.005, 0.05, 0.891, 0.099), 0.02, 20, 2000, 0.6, 1e6),
+        ("humanoid-walk", 0.005, TwoTailed(0.01, 0.04, 0.4, 0.4), 0.025, 25, 1000, 0.6, 2e6),
         ("hopper-hop", 0.005, TwoTailed(0.005, 0.06), 0.02, 20, None, 1.0, 1e6),
         ("walker-stand", 0.0025, TwoTailed(0.005, 0.075), 0.025, 25, None, 0.8, 1e6),
     ],
@@ -38,7 +38,7 @@ def test_timing(name, physics_step, clock, regular, duration, cap, discount_rate
     assert env.simulator.regular_duration == pytest.approx(regular)
     assert env.origin.options["episode_duration"] == duration
     expected = {"discount_rate": discount_rate, "decisions": decisions, "reward_scale": 0.3}
-    assert env.origin.defaults == pytest.approx(expected)
+    assert {name: env.origin.defaults[name] for name in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("asked", "steps"), [(0.0129, 6), (0.0131, 7), (1e-6, 1), (1e30, 50)])

@@ -1,0 +1,65 @@
+"""AdamW on parameters that are views of one vector."""
+
+from collections.abc import Iterable, Mapping
+from itertools import accumulate, groupby
+
+import torch
+from torch import Tensor, nn
+
+
+class FlatAdam:
+    """Makes `parameters` views of `weights`, so that a step is a single kernel.
+
+    Only weight matrices decay. A parameter in `delays` is stepped once in that many times.
+    """
+
+    def __init__(
+        self, parameters: list[Tensor], weight_decay: float, delays: Mapping[Tensor, int]
+    ) -> None:
+        self.weights, self.weight_decay = as_one_vector(parameters), weight_decay
+        self._count = 0
+        self._moments = torch.zeros(2, len(self.weights))
+        self._matrices = torch.cat([p.new_full([p.numel()], p.ndim > 1) for p in parameters])
+        runs = [
+            (delay, sum(p.numel() for p in run))
+            for delay, run in groupby(parameters, lambda p: delays.get(p, 1))
+        ]
+        self._groups = [
+            (delay, slice(end - size, end), torch.zeros(()))
+            for (delay, size), end in zip(runs, accumulate(size for _, size in runs), strict=True)
+        ]
+
+    def step(self, gradient: Tensor, learning_rate: float) -> None:
+        """Descend `gradient`, which is laid out as `weights` is."""
+        self._count += 1
+        for delay, part, steps in self._groups:
+            if self._count % delay:
+                continue
+            weights = self.weights[part]
+            if self.weight_decay:
+                shrink = learning_rate * self.weight_decay
+                weights.addcmul_(weights, self._matrices[part], value=-shrink)
+            # The kernel of torch.optim.Adam, whose Python wrapper would take a tenth of an update.
+            torch._fused_adam_(
+                [weights],
+                [gradient[part]],
+                [self._moments[0, part]],
+                [self._moments[1, part]],
+                [],
+                [steps.add_(1)],
+                lr=learning_rate,
+                beta1=0.9,
+                beta2=0.99,
+                weight_decay=0.0,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+
+
+def as_one_vector(tensors: Iterable[Tensor]) -> Tensor:
+    """A new vector that all of `tensors` become views of."""
+    tensors = list(tensors)
+    vector = nn.utils.parameters_to_vector(tensors).detach()
+    nn.utils.vector_to_parameters(vector, tensors)
+    return vector
