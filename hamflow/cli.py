@@ -37,6 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flag("--env")
     flag("--states", type=int)
     flag("--preset")
+    flag("--discount-rate", "--discount_rate", type=float)
     flag("--out")
 
     flag = command("eval", _evaluate)
@@ -91,6 +92,7 @@ def _train(
     env: str | None,
     states: int | None,
     preset: str | None,
+    discount_rate: float | None,
     out: str | None,
     settings: list[str],
 ) -> None:
@@ -115,8 +117,11 @@ def _train(
     require_known("algorithm", algorithm, algorithms)
     kind = algorithms[algorithm]
     made = None if env is None else _environment(env, states)
-    defaults = starting_settings(kind, made, preset) if made is not None else {}
-    default: Any = kind(**defaults) if defaults else tyro.MISSING_NONPROP
+    default: Any = tyro.MISSING_NONPROP
+    if made is not None and not (wants_help and "discount_rate" not in made.origin.defaults):
+        # It is parsed first, because settings cannot be made without it.
+        given = {} if discount_rate is None else {"discount_rate": discount_rate}
+        default = kind(**starting_settings(kind, made, preset, given))
     chosen = dataclasses.asdict(tyro.cli(kind, args=settings, prog=usage, default=default))
     assert made is not None
     folder = Path(out or run_folder.new_path(algorithm))

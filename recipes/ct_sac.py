@@ -55,7 +55,7 @@ def main(
 
     # Most holds are short and say little about a rate, so they are drawn by their duration.
     replay = ReplayBuffer(
-        storage=PackedStorage(settings.replay_capacity, midpoints=False),
+        storage=PackedStorage(settings.replay_capacity, midpoints=settings.richardson),
         sampler=DurationSampler(),
         collate_fn=lambda batch: batch,
     )
@@ -67,6 +67,9 @@ def main(
         discount_rate=settings.discount_rate,
         reference_time=settings.reference_time,
         temperature=model.alpha,
+        target=settings.target,
+        richardson=settings.richardson,
+        shared_noise=settings.shared_noise,
         smoothing=settings.smoothing if algorithm == "ct_td3" else 0.0,
         actions=task.actions,
         actor_share=settings.actor_share,

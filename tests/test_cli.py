@@ -2,8 +2,10 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 import hamflow
 from hamflow.cli import main
@@ -75,3 +77,22 @@ def test_a_bad_setting_gets_its_cause(capsys):
 def test_help_does_not_load_torch():
     code = "import sys, hamflow.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_preset_on_a_user_s_own_equations(tmp_path, monkeypatch, sde, capsys):
+    monkeypatch.setitem(sys.modules, "own_plant", SimpleNamespace(build=sde))
+    command = ["train", "ct_sac", "--env", "own_plant:build", "--preset", "robot", *TINY]
+    assert main(command) == 1
+    assert "discount_rate is missing" in capsys.readouterr().err
+    assert main([*command, "--discount-rate", "0.1", "--out", str(tmp_path)]) == 0
+    settings = hamflow.load(tmp_path).settings
+    assert (settings.discount_rate, settings.width, settings.batch_size) == (0.1, 256, 32)
+
+
+@pytest.mark.parametrize("algorithm", ["ct_sac", "ct_td3"])
+def test_a_locomotion_recipe_trains_the_same_agent_as_the_library(algorithm, tmp_path):
+    flags = ["--decisions", "2048", "--seed", "1", "--out", tmp_path]
+    subprocess.run([sys.executable, f"recipes/{algorithm}.py", *flags], cwd=ROOT, check=True)
+    agent = hamflow.train(algorithm, hamflow.make("cheetah-run"), decisions=2048, seed=1)
+    observations = torch.randn(9, 17)
+    assert torch.equal(hamflow.load(tmp_path).act(observations), agent.act(observations))

@@ -17,6 +17,8 @@ from hamflow.modules.model import Model
 from hamflow.modules.temperature import Temperature
 
 MOST_REPLAY_BYTES = 2**35
+WINDOW_ROUND = 64
+"""With windows, how many decisions each lane takes between one run of updates and the next."""
 ROBOT = {
     "window": "auto",
     "lanes": 32,
@@ -89,7 +91,7 @@ class Settings(ABC):
     window: float | Literal["auto"] = 0.0
     """In time units. A shorter hold is joined to those after it, for a multi-step target. That
     finds a good policy sooner, but V and q then take on some of the exploration. "auto" makes
-    windows last about the response time."""
+    windows last about the response time, where they apply: not with `richardson`."""
     richardson: bool = True
     """Correct V and q towards continuous time, wherever a hold has a midpoint."""
     replay_capacity: int = 0
@@ -122,7 +124,7 @@ class Settings(ABC):
         for name in ("reward_scale", "weight_decay", "response_time"):
             require_positive(name, getattr(self, name), or_zero=True)
         require_positive_or_auto("window", self.window)
-        if self.warmup and self.warmup >= self.decisions:
+        if self.decisions and self.warmup >= self.decisions:
             raise SettingError(f"warmup is {self.warmup:,}. Pass more decisions than that.")
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
         require_share("polyak_rate", self.polyak_rate)
@@ -138,7 +140,7 @@ class Settings(ABC):
     @property
     def decisions_per_round(self) -> int:
         """The `frames_per_batch` of the collector. Windows are cut short at the end of a round."""
-        return self.lanes * (64 if self.window else 16)
+        return self.lanes * (WINDOW_ROUND if self.window else 16)
 
     @property
     def total_decisions(self) -> int:
@@ -147,7 +149,7 @@ class Settings(ABC):
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
-        """Named groups of settings for `env`. They override the task's, and the user's them."""
+        """Named groups of settings for `env`."""
         return {"robot": dict(ROBOT)}
 
     @property
@@ -174,7 +176,7 @@ class Settings(ABC):
     def schedule(self, update: int) -> tuple[float, float]:
         """The learning rate and the Polyak rate after `update` steps."""
         share = (update + 1) / (self.updates + 1)
-        factor = min(share / 0.02, 1 - share) if self.decay else 1.0
+        factor = min(max(share / 0.02, (update + 1) / 2_000), 1 - share) if self.decay else 1.0
         return self.learning_rate * factor, self.polyak_rate
 
     def delays(self, model: Model) -> dict[Tensor, int]:
@@ -191,10 +193,22 @@ class Settings(ABC):
         scales = system.scales
         return max(scales.mean_duration, self.response_time or 0.05 * scales.lookahead)
 
-    def _window(self, system: System) -> float:
-        if self.window != "auto":
-            return self.window
-        return self._response_time(system) - system.scales.mean_duration
+    def _window(self, system: System, obstacle: str | None) -> float:
+        """The span of windows. An `obstacle` is a reason why this algorithm can have none."""
+        if self.richardson:
+            obstacle = "richardson needs one action throughout a transition"
+        hold = system.scales.mean_duration
+        if self.window == "auto":
+            span = min(self._response_time(system) - hold, hold * WINDOW_ROUND / 2)
+            return 0.0 if obstacle else span
+        if self.window and obstacle:
+            raise SettingError(f"window is {self.window}, but {obstacle}. Pass window=0.")
+        if self.window > hold * WINDOW_ROUND:
+            raise SettingError(
+                f"window is {self.window}, but it can join only {WINDOW_ROUND} holds of about"
+                f" {hold:.3g}. Pass a shorter one, in the clock's time unit."
+            )
+        return self.window
 
     def _lanes(self, system: System, decisions: int, most: int) -> int:
         """The lanes asked for, or up to `most`, so that replay holds whole episodes of each."""

@@ -9,7 +9,7 @@ from hamflow.objectives.single_critic import Target
 
 @dataclass(frozen=True, kw_only=True)
 class SAC(CTSAC):
-    """Soft actor-critic. Its entropy bonus is paid for each decision, not for each unit of time."""
+    """Soft actor-critic. Its entropy bonus is paid for each transition, however long it lasts."""
 
     target: Target = "backup"
     """The critic's target. "clockless backup" ignores durations, as a stock library does."""

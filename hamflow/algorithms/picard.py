@@ -38,7 +38,7 @@ class Picard(Soft):
     literal: bool = False
     """Run the iteration as first published, for study. It can diverge."""
     random_share: float = 0.35
-    """The share of training decisions that are uniform."""
+    """The share of training decisions that are uniform, unless there are windows."""
     exploration_noise: float = 0.3
     """The deviation of the noise on the other decisions, as a share of half the action range."""
 
@@ -59,9 +59,8 @@ class Picard(Soft):
     def resolve(self, system: System) -> Self:
         hold, lookahead = system.scales.mean_duration, system.scales.lookahead
         decisions = self.decisions or 3_500_000
-        # A window credits its first action, which needs the correlated noise of an actor.
-        on_grid = fits_grid(system.actions)
-        window = 0.0 if on_grid and self.window == "auto" else self._window(system)
+        jumpy = "exploration on a grid of actions does not keep its direction"
+        window = self._window(system, jumpy if fits_grid(system.actions) else None)
         flow_step = self.flow_step or hold + window
         # The effective step stays at half its limit or less, and the run is long enough to settle.
         fastest = min(1.0, hold / flow_step / 2)
@@ -142,7 +141,8 @@ class Picard(Soft):
         )
 
     def explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
-        if self.window and model.actor_network is not None:
+        if self.window:
+            assert model.actor_network is not None
             actor = model.actor_network.module
             return CorrelatedExplorer(actor, self.flow_step, self.exploration_noise)
         return Explorer(model, self.random_share, self.exploration_noise)

@@ -14,10 +14,10 @@ from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.modules.exploration import CorrelatedExplorer
 from hamflow.modules.model import Model
 from hamflow.modules.single_critic import SingleCriticModel
-from hamflow.objectives.single_critic import SingleCriticLoss, Target
+from hamflow.objectives.single_critic import SingleCriticLoss, Target, require_target
 
-FLOW_LOOKAHEADS = 120
-"""By default the flow of a long run lasts about this many lookaheads."""
+FAST_UPDATES = 12_000
+"""For this many updates the flow runs at its peak rate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +61,7 @@ class SingleCritic(Settings):
         super().__post_init__()
         require_positive("reference_time", self.reference_time, or_zero=True)
         require_positive("correlation_time", self.correlation_time or 0.0, or_zero=True)
+        require_target(self.target, self.richardson)
         require_count("actor_delay", self.actor_delay)
         require_count("twins", self.twins, most=32)
         require_count("actor_width", self.actor_width, least=0, most=8_192)
@@ -72,10 +73,9 @@ class SingleCritic(Settings):
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
         step, name = env.simulator.regular_duration, env.origin.name or ""
         humanoid = name.startswith("humanoid")
-        paper = {
+        paper: dict[str, Any] = {
             "target": "end-rate flow" if cls.target == "flow" else "clockless backup",
             "reference_time": step,
-            "discount_rate": -math.log(0.99 if humanoid else 0.98) / step,
             "polyak_rate": 0.01 if humanoid else 0.04 if name.startswith("cheetah") else 0.02,
             "learning_rate": 3e-4 if humanoid else 7.3e-4,
             "batch_size": 64 if humanoid else 256,
@@ -92,6 +92,8 @@ class SingleCritic(Settings):
             "correlation_time": 0.0,
             "precision": "float32",
         }
+        if env.origin.preset:
+            paper["discount_rate"] = -math.log(0.99 if humanoid else 0.98) / step
         plain = ("decay", "normalize", "duration_sampling", "layer_norm", "shared_noise")
         return super().presets(env) | {"paper": paper | dict.fromkeys(plain, False)}
 
@@ -99,10 +101,10 @@ class SingleCritic(Settings):
         _box(system)
         hold, width = system.scales.mean_duration, self.width or 64
         decisions = self.decisions or 1_000_000
+        clockless = self.target == "clockless backup"
         reference_time = self.reference_time or self._response_time(system)
         updates = self.updates or math.ceil((decisions - self.warmup) / self.decisions_per_update)
-        unhurried = FLOW_LOOKAHEADS * system.scales.lookahead / (updates * reference_time)
-        polyak_rate = self.polyak_rate or min(max(0.02, unhurried), 0.05, hold / reference_time / 2)
+        polyak_rate = self.polyak_rate or min(0.06, hold / reference_time / 2)
         if "flow" in self.target and not self.allow_unstable:
             flow.require_stable_step(reference_time, polyak_rate, hold)
         return replace(
@@ -111,7 +113,8 @@ class SingleCritic(Settings):
             updates=updates,
             lanes=self._lanes(system, decisions, 512),
             replay_capacity=self._capacity(system, decisions),
-            window=self._window(system),
+            window=self._window(system, "this target ignores the clock" if clockless else None),
+            duration_sampling=self.duration_sampling and not clockless,
             reference_time=reference_time,
             polyak_rate=polyak_rate,
             width=width,
@@ -120,6 +123,12 @@ class SingleCritic(Settings):
                 reference_time if self.correlation_time is None else self.correlation_time
             ),
         )
+
+    def schedule(self, update: int) -> tuple[float, float]:
+        # A fast flow finds a policy soon, and a slow one refines it with less noise.
+        learning_rate, polyak_rate = super().schedule(update)
+        slowing = max(1 / 3, min(1.0, FAST_UPDATES / (update + 1))) if self.decay else 1.0
+        return learning_rate, polyak_rate * slowing
 
     def model(self, system: System) -> SingleCriticModel:
         def widths(first: int) -> list[int]:
@@ -131,7 +140,7 @@ class SingleCritic(Settings):
             system.scales,
             reference_time=self.reference_time,
             temperature=self._temperature(system),
-            corrected=self.richardson and self.target == "flow",
+            corrected=self.richardson,
             twins=self.twins,
             critic_widths=widths(self.width),
             actor_widths=widths(self.actor_width),

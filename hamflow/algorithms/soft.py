@@ -7,7 +7,7 @@ from typing import Any, Literal
 from hamflow.actions import Box
 from hamflow.algorithms.base import Settings, System, require_positive_or_auto
 from hamflow.envs import TimedEnv
-from hamflow.errors import require_positive
+from hamflow.errors import SettingError, require_positive
 from hamflow.modules.model import Model
 from hamflow.modules.temperature import Temperature
 
@@ -19,15 +19,20 @@ class Soft(Settings):
     temperature: float | Literal["auto"] = "auto"
     """α, in reward per unit of time, or tuned to the target entropy."""
     target_entropy: float = -0.5
-    """In nats for each action dimension, with the action scaled to [−1, 1]. Discrete actions aim
-    at half the entropy of a uniform choice."""
+    """What "auto" aims at, in nats for each action dimension on [−1, 1]. Discrete actions aim at
+    half the entropy of a uniform choice."""
     entropy_fall: float = 0.0
     """How far the target entropy falls over the run, so that it explores first and then refines."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive_or_auto("temperature", self.temperature)
-        require_positive("log(2) − target_entropy", math.log(2) - self.target_entropy)
+        entropy = self.target_entropy
+        if not isinstance(entropy, int | float) or not -math.inf < entropy < math.log(2):
+            raise SettingError(
+                f"target_entropy is {entropy!r}. Pass nats for each action, below the 0.69 of a"
+                " uniform one."
+            )
         require_positive("entropy_fall", self.entropy_fall, or_zero=True)
 
     @classmethod

@@ -30,7 +30,7 @@ class Windows:
         duration, reward = (after.get(key)[..., 0].double() for key in (keys.DURATION, keys.REWARD))
         ends, earned = duration.cumsum(1), reward.cumsum(1)
         starts, first = ends - duration, torch.arange(steps)
-        stops = (after.get(keys.DONE) | (after.get(keys.LUMP) != 0))[..., 0]
+        stops = (after.get(keys.DONE) | (after.get(keys.LUMP, 0) != 0))[..., 0]
         next_stop = torch.where(stops, first, steps - 1).flip(1).cummin(1).values.flip(1)
         # Holds that add up to the span exactly count the same however they were rounded.
         last = torch.searchsorted(ends, starts + self.span * (1 + 1e-5)).minimum(next_stop)
@@ -40,6 +40,6 @@ class Windows:
         joined[keys.DURATION] = (ends.gather(1, last) - starts).float()[..., None]
         joined[keys.REWARD] = (earned.gather(1, last) - earned + reward).float()[..., None]
         # Richardson's estimate needs one action throughout, so only a lone hold keeps its midpoint.
-        for key in (keys.MIDPOINT_DURATION, keys.MIDPOINT_REWARD):
+        for key in {keys.MIDPOINT_DURATION, keys.MIDPOINT_REWARD} & set(joined.keys()):
             joined[key] = joined.get(key) * (last == first)[..., None]
         return batch.exclude("next").set("next", joined)

@@ -20,14 +20,17 @@ class Temperature(nn.Module):
         super().__init__()
         require_positive("temperature", value, or_zero=True)
         self.soft, self.target_entropy = value > 0, target_entropy
-        self.register_buffer("start", torch.tensor(float(value)))
+        tuned = target_entropy is not None
+        self.register_buffer("start", torch.tensor(float(value)), persistent=tuned)
         self.register_buffer("fall", torch.zeros(()), persistent=False)
-        self.log_factor = nn.Parameter(torch.zeros(()), requires_grad=target_entropy is not None)
+        self.log_factor = nn.Parameter(torch.zeros(())) if tuned else None
 
     def forward(self) -> Tensor:
+        if self.log_factor is None:
+            return self.start
         return self.start * self.log_factor.detach().exp()
 
     def loss(self, log_prob: Tensor) -> Tensor:
         """Descending it raises α while the entropy is below its target, and lowers it above."""
-        assert self.target_entropy is not None
+        assert self.log_factor is not None and self.target_entropy is not None
         return self.log_factor * (-log_prob.detach().mean() - self.target_entropy + self.fall)

@@ -1,7 +1,7 @@
 """CT-SAC and CT-TD3, and their discrete-time counterparts, as one TorchRL loss."""
 
 import dataclasses
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from tensordict import TensorDict, TensorDictBase, TensorDictParams
@@ -17,6 +17,16 @@ from hamflow.objectives.holds import Holds
 from hamflow.objectives.timed import TimedLoss, mean_squares, read, value_report
 
 Target = Literal["flow", "end-rate flow", "backup", "clockless backup"]
+
+
+def require_target(target: Target, richardson: bool) -> None:
+    """Refuse an unknown target, and Richardson's correction where there is no rate to correct."""
+    require_known("target", target, get_args(Target))
+    if richardson and "flow" not in target:
+        raise SettingError(
+            f"richardson corrects a flow, but the target is {target!r}. Leave it off, or use"
+            " ct_sac or ct_td3."
+        )
 
 
 class SingleCriticLoss(TimedLoss):
@@ -70,8 +80,8 @@ class SingleCriticLoss(TimedLoss):
         actor_share: float = 1.0,
         reward_scale: float = 1.0,
     ) -> None:
-        require_known("target", target, Target.__args__)  # type: ignore[attr-defined]
-        super().__init__(discount_rate, richardson and target == "flow")
+        require_target(target, richardson)
+        super().__init__(discount_rate, richardson)
         require_positive("reference_time", reference_time)
         require_positive("actor_share", actor_share)
         require_positive("reward_scale", reward_scale)
@@ -163,5 +173,7 @@ class SingleCriticLoss(TimedLoss):
 
 def _lasting(holds: Holds, duration: Tensor, rate: Tensor) -> Holds:
     """The holds as if each had lasted `duration` at a level reward `rate`."""
-    unsplit = torch.zeros_like(duration)
-    return dataclasses.replace(holds, duration=duration, reward=rate * duration, part=unsplit)
+    part = holds.part * duration / holds.duration
+    return dataclasses.replace(
+        holds, duration=duration, reward=rate * duration, part=part, part_reward=rate * part
+    )

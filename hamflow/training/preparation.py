@@ -30,12 +30,7 @@ def new_agent(algorithm: str, env: TimedEnv, preset: str | None = None, **settin
     for name in settings:
         require_known(f"setting of {algorithm}", name, (f.name for f in dataclasses.fields(kind)))
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
-    settings = starting_settings(kind, env, preset) | plain
-    if "discount_rate" not in settings:
-        raise SettingError(
-            "discount_rate is missing, and only built-in tasks bring their own. Pass 1 over the"
-            " time ahead that matters, in your own time unit."
-        )
+    settings = starting_settings(kind, env, preset, plain)
     asked = kind(**settings)
     simulator = env.simulator
     require_finite_value(asked.discount_rate, simulator.horizon)
@@ -57,13 +52,22 @@ def new_agent(algorithm: str, env: TimedEnv, preset: str | None = None, **settin
     return Agent(algorithm, resolved, system, model, chosen)
 
 
-def starting_settings(kind: type[Settings], env: TimedEnv, preset: str | None) -> dict[str, Any]:
-    """What the task and the preset set, before the user's own settings."""
+def starting_settings(
+    kind: type[Settings], env: TimedEnv, preset: str | None, given: dict[str, Any]
+) -> dict[str, Any]:
+    """The `given` settings over the task's. A task refines its own preset, and yields to others."""
     presets, origin = kind.presets(env), env.origin
-    if preset in (None, origin.preset):
-        return (presets[origin.preset] if origin.preset else {}) | origin.defaults
-    require_known("preset", preset, presets)
-    return origin.defaults | presets[str(preset)]
+    if preset is None or preset == origin.preset:
+        settings = (presets[origin.preset] if origin.preset else {}) | origin.defaults | given
+    else:
+        require_known("preset", preset, presets)
+        settings = origin.defaults | presets[preset] | given
+    if "discount_rate" not in settings:
+        raise SettingError(
+            "discount_rate is missing, and only built-in tasks bring their own. Pass 1 over the"
+            " time ahead that matters, in your own time unit."
+        )
+    return settings
 
 
 def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hamflow.errors import DivergenceError
+
 Row = dict[str, Any]
 Job = Callable[[], Row]
 
@@ -47,5 +49,8 @@ def markdown(rows: dict[str, Row], title: str, cell: Callable[[str, float], str]
 
 def _measure(named: tuple[str, Job]) -> Row:
     name, job = named
-    figures = job().items()
+    try:
+        figures = job().items()
+    except DivergenceError:
+        return {"job": name, "diverged": 1}
     return {"job": name} | {k: float(f"{v:.5g}") if isinstance(v, float) else v for k, v in figures}

@@ -4,7 +4,7 @@
 
 Patterns such as "full ct_sac cheetah-run *" choose among the jobs, which `GROUPS` lists. Two run at
 a time, each on one core. It resumes where it stopped, and --table runs nothing.
-Defaults were chosen on seeds 0 to 3.
+Defaults were chosen on seeds 0 to 5.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import tempfile
 import time
 from fnmatch import fnmatch
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -32,7 +33,8 @@ PAPER = {"cheetah-run": 935, "walker-run": 1_036, "quadruped-run": 1_100, "human
 
 
 def run(algorithm: str, name: str, seed: int, clock: clocks.Clock | None = None, **settings) -> Row:
-    """One run. Its seconds include starting Python, and with no settings compiling afresh."""
+    """One run. Its seconds include starting Python, and at the full budget compiling afresh."""
+    full = "decisions" not in settings
     started = time.perf_counter() - time.process_time()
     torch.set_num_threads(1)
     env, snapshots = hamflow.make(name, clock=clock), []
@@ -42,7 +44,7 @@ def run(algorithm: str, name: str, seed: int, clock: clocks.Clock | None = None,
         return {}
 
     with tempfile.TemporaryDirectory() as folder:
-        if not settings:
+        if full:
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/cache"
         agent = hamflow.train(
             algorithm, env, seed=seed, out=folder, probe=snapshot, progress=False, **settings
@@ -70,7 +72,7 @@ def run(algorithm: str, name: str, seed: int, clock: clocks.Clock | None = None,
         }
     if name not in PAPER:
         return row | {"untrained": score(new_agent(algorithm, env, seed=seed)).integrated_return}
-    if not settings:
+    if full:
         regular = score(agent, clock=clocks.Regular(env.simulator.regular_duration))
         row["share on the regular clock"] = regular.integrated_return / final.integrated_return
         # The curve has few episodes, so the policies that it puts near the mark are scored again.
@@ -82,21 +84,23 @@ def run(algorithm: str, name: str, seed: int, clock: clocks.Clock | None = None,
 
 def given_equal_time(algorithm: str, name: str, seed: int) -> Row:
     """A baseline's update is cheaper, so it gets a fifth more of them."""
-    usual = starting_settings(ALGORITHMS[algorithm], hamflow.make(name), None)
+    usual = starting_settings(ALGORITHMS[algorithm], hamflow.make(name), None, {})
     return run(algorithm, name, seed, decisions_per_update=usual["decisions_per_update"] / 1.2)
 
 
 def table(ledger: Ledger, group: str) -> str:
     rows = {n.removeprefix(group): row for n, row in ledger.rows().items() if n.startswith(group)}
     for name, row in rows.items():
-        curve = row.pop("curve")
-        if name.startswith("ct_sac") and (rival := rows.get(name.removeprefix("ct_"))):
-            passed = (seconds for seconds, score in curve if score >= rival["reward_sum"])
+        curve = row.pop("curve", [])
+        if name.startswith("ct_sac") and "reward_sum" in (rival := rows.get(name[3:], {})):
+            # Each point has few episodes, so it takes two in a row.
+            pairs = ((t, min(before, now)) for (_, before), (t, now) in pairwise(curve))
+            passed = (seconds for seconds, score in pairs if score >= rival["reward_sum"])
             row["seconds to sac's score"] = next(passed, None)
     return markdown(rows, group.strip(), lambda _, x: f"{x:,.0f}" if abs(x) >= 50 else f"{x:.2f}")
 
 
-SEEDS = (4, 5, 6)
+SEEDS = (6, 7, 8)
 BRIEF = {"decisions_per_update": 12}
 ABLATIONS = {
     "uniform sampling": {"duration_sampling": False},
@@ -110,10 +114,14 @@ ABLATIONS = {
     "no weight decay": {"weight_decay": 0},
     "level entropy of -1": {"target_entropy": -1, "entropy_fall": 0},
     "reward at the end of a hold": {"target": "end-rate flow"},
-    "the paper's time scales": {"reference_time": 0.01, "discount_rate": 2.02, "polyak_rate": 0.04},
+    "the paper's time scales": {"response_time": 0.01, "discount_rate": 2.02, "polyak_rate": 0.04},
     "the paper's networks": {"width": 400, "actor_width": 400, "taper": 0.75, "actor_share": 1},
     "float32": {"precision": "float32"},
-    "an update at each decision": {"decisions": 16_700, "decisions_per_update": 1, "lanes": 1},
+    "an update at each decision": {
+        "decisions": 16_700,
+        "decisions_per_update": 1,
+        "lanes": 1,
+    },
 }
 ablation = partial(run, "ct_sac", "cheetah-run", decisions=200_000, **BRIEF)
 GROUPS = {
@@ -130,17 +138,18 @@ GROUPS = {
         for algorithm in ("ct_sac", "sac", "ct_td3", "td3", "picard")
     },
     "ablation ": {f"none {seed}": partial(ablation, seed) for seed in SEEDS}
-    | {f"{label} 4": partial(ablation, 4, **change) for label, change in ABLATIONS.items()},
+    | {f"{label} 6": partial(ablation, 6, **change) for label, change in ABLATIONS.items()},
     # 2.4M holds of 2 ms last as long as 1M on the task's own clock, and get as many updates.
     "2 ms ": {
-        "cheetah-run 4": partial(
+        "cheetah-run 6": partial(
             run,
             "ct_sac",
             "cheetah-run",
-            4,
+            6,
             clocks.Regular(0.002),
             decisions=2_400_000,
             updates=166_667,
+            replay_capacity=1_200_000,
         )
     },
     "untuned ": {
@@ -158,5 +167,7 @@ if __name__ == "__main__":
     flags = parser.parse_args()
     ledger = Ledger("locomotion")
     if not flags.table:
-        ledger.run({n: JOBS[n] for p in flags.patterns for n in JOBS if fnmatch(n, p)}, 2)
+        if not (chosen := {n: JOBS[n] for p in flags.patterns for n in JOBS if fnmatch(n, p)}):
+            parser.error(f"No job matches. Jobs are named like {next(iter(JOBS))!r}.")
+        ledger.run(chosen, 2)
     print(*(table(ledger, group) for group in GROUPS), sep="\n\n")

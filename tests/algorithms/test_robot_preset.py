@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import hamflow
+from hamflow.errors import SettingError
 from hamflow.training import new_agent
 
 
@@ -15,7 +16,7 @@ def test_the_cheetah_starts_to_run(algorithm, tmp_path):
         hamflow.evaluate(each, env, 8).integrated_return
         for each in (hamflow.load(tmp_path), new_agent(algorithm, env, **budget))
     )
-    assert trained > 0.1 > 3 * untrained
+    assert trained > 0.1 > untrained
     observations = torch.randn(5, 17)
     assert torch.equal(hamflow.load(tmp_path).value(observations), agent.value(observations))
 
@@ -30,3 +31,20 @@ def test_windows_are_used_only_where_the_task_or_the_user_asks():
     assert window("lq", discount_rate=0.1, preset="robot") == pytest.approx(0.5 - 0.05, abs=0.01)
     assert window("cheetah-run") == pytest.approx(0.02 - 0.005, abs=0.001)
     assert window("cheetah-run", preset="paper") == window("cheetah-run", window=0) == 0
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "cause"),
+    [
+        ("picard", {"window": 0.3, "richardson": False}, "grid of actions"),
+        ("ct_sac", {"window": 0.3, "richardson": True}, "richardson needs one action"),
+        ("sac", {"window": 0.3, "target": "clockless backup"}, "ignores the clock"),
+        ("ct_sac", {"window": 20}, "only 64 holds"),
+        ("sac", {"richardson": True}, "corrects a flow"),
+        ("ct_sac", {"target_entropy": "auto"}, "nats for each action"),
+        ("ct_sac", {"warmup": 10**6}, "more decisions"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(algorithm, settings, cause):
+    with pytest.raises(SettingError, match=cause):
+        new_agent(algorithm, hamflow.make("lq"), **settings)

@@ -67,3 +67,9 @@ def test_a_window_is_drawn_by_the_duration_of_its_own_hold():
 def test_a_flat_batch_is_refused():
     with pytest.raises(SettingError, match="before the batch is flattened"):
         Windows(0.1)(batch_of([[(1, 0, 0, 0)] * 2]).reshape(-1))
+
+
+def test_lumps_and_midpoints_are_optional():
+    batch = batch_of([[(1, 1, 0, 0)] * 3])
+    batch["next"] = batch["next"].exclude("lump", "midpoint_duration", "midpoint_reward")
+    assert Windows(0.0015)(batch)["next", "reward"].flatten().tolist() == [2, 2, 1]

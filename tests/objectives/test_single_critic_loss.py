@@ -74,7 +74,7 @@ def test_at_the_reference_time_the_flow_is_sac_but_for_discounting_the_entropy()
 @pytest.mark.parametrize("algorithm", ["ct_sac", "ct_td3", "sac", "td3"])
 def test_each_loss_moves_only_its_own_parameters(algorithm):
     env = hamflow.make("lq", states=3)
-    agent = new_agent(algorithm, env, richardson=True, width=16)
+    agent = new_agent(algorithm, env, richardson="ct" in algorithm, width=16)
     loss = agent.settings.loss(agent.model, agent.system)
     SoftUpdate(loss, tau=0.1)
     outputs = {k: v for k, v in loss(env.rollout(2)).items() if k.startswith("loss_")}

@@ -1,6 +1,7 @@
 """Videos: their timing, their pictures and their refusals."""
 
 import sys
+from ctypes.util import find_library
 
 import imageio_ffmpeg
 import numpy as np
@@ -57,16 +58,12 @@ def test_a_trace_keeps_the_target_of_its_own_episode():
     assert (first == target).all() and (second != target).any()
 
 
+@pytest.mark.skipif(sys.platform == "linux" and not find_library("OSMesa"), reason="needs OSMesa")
 @pytest.mark.parametrize("suffix", [".mp4", ".gif"])
 def test_a_video_moves_in_simulated_time(walker, tmp_path, suffix):
     file = tmp_path / f"walker{suffix}"
     file.write_text("old")
-    try:
-        result = hamflow.record(*walker, file, seed=3, overwrite=True, **SMALL)
-    except SettingError as error:
-        if "needs OpenGL" not in str(error):
-            raise
-        pytest.skip(str(error))
+    result = hamflow.record(*walker, file, seed=3, overwrite=True, **SMALL)
     assert result == hamflow.evaluate(*walker, 1, seed=3)
     about, *frames = imageio_ffmpeg.read_frames(str(file))
     assert (len(frames), about["fps"], about["size"]) == (10, 25, (64, 48))
