@@ -29,13 +29,13 @@ class Windows:
         after, steps = batch.get("next"), batch.shape[1]
         duration, reward = (after.get(key)[..., 0].double() for key in (keys.DURATION, keys.REWARD))
         ends, earned = duration.cumsum(1), reward.cumsum(1)
-        starts, first = ends - duration, torch.arange(steps)
+        starts, first = ends - duration, torch.arange(steps, device=ends.device)
         stops = (after.get(keys.DONE) | (after.get(keys.LUMP, 0) != 0))[..., 0]
         next_stop = torch.where(stops, first, steps - 1).flip(1).cummin(1).values.flip(1)
         # Holds that add up to the span exactly count the same however they were rounded.
         last = torch.searchsorted(ends, starts + self.span * (1 + 1e-5)).minimum(next_stop)
 
-        joined = after[torch.arange(len(batch))[:, None], last]
+        joined = after[torch.arange(len(batch), device=ends.device)[:, None], last]
         joined[keys.FIRST_DURATION] = after.get(keys.DURATION)
         joined[keys.DURATION] = (ends.gather(1, last) - starts).float()[..., None]
         joined[keys.REWARD] = (earned.gather(1, last) - earned + reward).float()[..., None]

@@ -150,7 +150,8 @@ class SingleCriticLoss(TimedLoss):
             points = points.flatten(0, 1)
         action, log_prob = self._act(self.target_actor_network_params, points)
         if self.smoothing and self.bounds:
-            noise = self.smoothing * torch.randn(action.shape[-2:]).clamp(-2.5, 2.5)
+            noise = torch.randn(action.shape[-2:], device=action.device)
+            noise = self.smoothing * noise.clamp(-2.5, 2.5)
             action = self.bounds.from_unit((self.bounds.to_unit(action) + noise).clamp(-1, 1))
         value, *correction = self._critic(self.target_critic_network_params, points, action, heads)
         soft = [hamiltonians.sampled(value.amin(-1), log_prob, alpha)]
