@@ -142,7 +142,7 @@ class Picard(Soft):
 
     def explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
         if self.window:
-            assert model.actor_network is not None
+            assert isinstance(model, DecoupledModel) and model.actor_network is not None
             actor = model.actor_network.module
             return CorrelatedExplorer(actor, self.flow_step, self.exploration_noise)
         return Explorer(model, self.random_share, self.exploration_noise)

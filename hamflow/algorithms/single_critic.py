@@ -170,6 +170,7 @@ class SingleCritic(Settings):
         return CorrelatedExplorer(model.actor_network.module, self.correlation_time or 0.0, noise)
 
     def delays(self, model: Model) -> dict[Tensor, int]:
+        assert isinstance(model, SingleCriticModel)
         return dict.fromkeys(model.actor_network.parameters(), self.actor_delay)
 
     def _added_noise(self) -> tuple[float, float]:
