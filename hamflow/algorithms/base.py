@@ -1,5 +1,6 @@
 """What every algorithm provides: settings, networks, a loss and a way to explore."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
@@ -17,6 +18,8 @@ from hamflow.modules.model import Model
 from hamflow.modules.temperature import Temperature
 
 MOST_REPLAY_BYTES = 2**35
+BRISK_POLYAK_RATE = 0.06
+"""The rate at which a flow starts, where `slowing` then applies."""
 WINDOW_ROUND = 64
 """With windows, how many decisions each lane takes between one run of updates and the next."""
 ROBOT = {
@@ -124,12 +127,12 @@ class Settings(ABC):
         for name in ("reward_scale", "weight_decay", "response_time"):
             require_positive(name, getattr(self, name), or_zero=True)
         require_positive_or_auto("window", self.window)
-        if self.decisions and self.warmup >= self.decisions:
-            raise SettingError(f"warmup is {self.warmup:,}. Pass more decisions than that.")
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
         require_share("polyak_rate", self.polyak_rate)
         for name in ("decisions", "updates", "seed", "replay_capacity", "warmup"):
             require_count(name, getattr(self, name), least=0)
+        if self.decisions and self.warmup >= self.decisions:
+            raise SettingError(f"warmup is {self.warmup:,}. Pass more decisions than that.")
         require_count("lanes", self.lanes, least=0, most=MOST_LANES)
         require_count("width", self.width, least=0, most=8_192)
         require_count("depth", self.depth, most=32)
@@ -236,10 +239,15 @@ class Settings(ABC):
         return capacity
 
 
+def slowing(update: int) -> float:
+    """A factor on the Polyak rate. A fast flow finds a policy soon, and a slow one refines it."""
+    return max(1 / 3, min(1.0, 12_000 / (update + 1)))
+
+
 def require_positive_or_auto(name: str, value: float | str) -> None:
     """Refuse anything but "auto", zero or a positive number."""
-    if value != "auto":
-        require_positive(f'{name}, unless it is "auto",', value, or_zero=True)
+    if value != "auto" and not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise SettingError(f'{name} is {value!r}. Pass zero, a positive number or "auto".')
 
 
 def require_share(name: str, value: float) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal, Self
 
 from hamflow import flow
-from hamflow.algorithms.base import System, require_share
+from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share, slowing
 from hamflow.algorithms.soft import Soft
 from hamflow.envs import TimedEnv
 from hamflow.errors import SettingError, require_known, require_positive
@@ -74,7 +74,7 @@ class Picard(Soft):
                 " time unit as the clock; if it is, pass updates= to accept a run that long."
             )
         updates = self.updates or max(int(decisions / self.decisions_per_update), 2_000, settling)
-        slowest = 0.04 if window else 0.02
+        slowest = BRISK_POLYAK_RATE if window else 0.02
         unhurried = max(slowest, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
         polyak_rate = self.polyak_rate or min(fastest, unhurried)
         if not self.allow_unstable:
@@ -97,9 +97,11 @@ class Picard(Soft):
         )
 
     def schedule(self, update: int) -> tuple[float, float]:
+        learning_rate, polyak_rate = super().schedule(update)
+        if self.window:
+            return learning_rate, polyak_rate * slowing(update)
         # The flow starts slowly, until q has learned what actions do. It ends slowly because V
         # remembers about one lookahead of flow, which then spans more samples.
-        learning_rate, polyak_rate = super().schedule(update)
         share = (update + 1) / self.updates
         return learning_rate, polyak_rate * min(1.0, 8 * share, max(0.1, 2 * (1 - share)))
 

@@ -8,16 +8,13 @@ from torch import Tensor
 
 from hamflow import flow
 from hamflow.actions import Box
-from hamflow.algorithms.base import Settings, System, require_share
+from hamflow.algorithms.base import BRISK_POLYAK_RATE, Settings, System, require_share, slowing
 from hamflow.envs import TimedEnv
 from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.modules.exploration import CorrelatedExplorer
 from hamflow.modules.model import Model
 from hamflow.modules.single_critic import SingleCriticModel
 from hamflow.objectives.single_critic import SingleCriticLoss, Target, require_target
-
-FAST_UPDATES = 12_000
-"""For this many updates the flow runs at its peak rate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +101,7 @@ class SingleCritic(Settings):
         clockless = self.target == "clockless backup"
         reference_time = self.reference_time or self._response_time(system)
         updates = self.updates or math.ceil((decisions - self.warmup) / self.decisions_per_update)
-        polyak_rate = self.polyak_rate or min(0.06, hold / reference_time / 2)
+        polyak_rate = self.polyak_rate or min(BRISK_POLYAK_RATE, hold / reference_time / 2)
         if "flow" in self.target and not self.allow_unstable:
             flow.require_stable_step(reference_time, polyak_rate, hold)
         return replace(
@@ -125,10 +122,8 @@ class SingleCritic(Settings):
         )
 
     def schedule(self, update: int) -> tuple[float, float]:
-        # A fast flow finds a policy soon, and a slow one refines it with less noise.
         learning_rate, polyak_rate = super().schedule(update)
-        slowing = max(1 / 3, min(1.0, FAST_UPDATES / (update + 1))) if self.decay else 1.0
-        return learning_rate, polyak_rate * slowing
+        return learning_rate, polyak_rate * (slowing(update) if self.decay else 1.0)
 
     def model(self, system: System) -> SingleCriticModel:
         def widths(first: int) -> list[int]:
