@@ -18,7 +18,7 @@ from hamflow.training import run_folder
 from hamflow.training.accuracy import Judge
 from hamflow.training.agent import Agent
 from hamflow.training.assembly import train
-from hamflow.training.loop import threads
+from hamflow.training.threads import threads
 
 SECTION_POINTS = 201
 DENSITY_AT = (100, 125)

@@ -10,6 +10,7 @@ from hamflow.envs import TimedEnv
 from hamflow.errors import SettingError, require_count
 from hamflow.training.agent import Agent
 from hamflow.training.preparation import require_env
+from hamflow.training.threads import threads
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,12 @@ def evaluate(
     state = env.reset()
     running = torch.ones(episodes, 1, dtype=torch.bool)
     totals = torch.zeros(episodes, 2, dtype=torch.float64)
-    while running.any():
-        state.set(keys.ACTION, agent.act(state.get(keys.OBSERVATION)))
-        step, state = env.step_and_maybe_reset(state)
-        after = step.get("next")
-        totals += running * torch.cat([after.get(keys.REWARD), after.get(keys.REWARD_RATE)], -1)
-        running &= ~after.get(keys.DONE)
+    # Threads that share such small steps wait for each other, and for long if a core is busy.
+    with threads(agent.settings.threads):
+        while running.any():
+            state.set(keys.ACTION, agent.act(state.get(keys.OBSERVATION)))
+            step, state = env.step_and_maybe_reset(state)
+            after = step.get("next")
+            totals += running * torch.cat([after.get(keys.REWARD), after.get(keys.REWARD_RATE)], -1)
+            running &= ~after.get(keys.DONE)
     return Evaluation(*(tuple(column.tolist()) for column in totals.T))

@@ -5,10 +5,8 @@ import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-import torch
 from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
 from torchrl.objectives import LossModule
@@ -22,6 +20,7 @@ from hamflow.training.compiler import has_compiler
 from hamflow.training.evaluation import evaluate
 from hamflow.training.products import supported
 from hamflow.training.run_folder import RunFolder
+from hamflow.training.threads import threads
 from hamflow.training.update import Mode, Update
 from hamflow.training.watchdog import Watchdog
 
@@ -137,17 +136,3 @@ def _update_mode(settings: Settings) -> Mode:
         return "native"
     print("No C++ compiler was found, so updates run uncompiled and slower.", file=sys.stderr)
     return "graph"
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Run torch on `count` threads, and then on as many as before."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    # Once glibc has freed a block this large, it stops returning smaller ones to the system, and
-    # an update stops faulting its working memory in again at every step.
-    torch.empty(30 << 20, dtype=torch.uint8)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
