@@ -9,6 +9,7 @@ from mujoco.batch import Batch
 from hamflow.envs.control_suite.creatures import Creature
 from hamflow.envs.control_suite.lanes import Lanes
 from hamflow.envs.control_suite.original import Original
+from hamflow.envs.physics import step_batch
 
 # As after dm_control's step: positions and velocities are current, and force sensors are not.
 _AFTER_STEP = int(mujoco.mjtStage.mjSTAGE_VEL)
@@ -44,8 +45,7 @@ class BatchedLanes(Lanes):
 
     def advance(self, steps: np.ndarray, force: np.ndarray) -> None:
         self._force[:] = force
-        for count in set(steps.tolist()) - {0}:
-            self.batch.step(steps == count, count, _AFTER_STEP)
+        step_batch(self.batch, steps, _AFTER_STEP)
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         self._state_reward = self.creature.state_reward()

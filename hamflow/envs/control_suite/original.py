@@ -15,6 +15,7 @@ from dm_control import suite
 from dm_control.suite import common
 
 from hamflow.actions import Box
+from hamflow.envs.physics import Silence
 from hamflow.errors import SettingError
 
 _SKY = "./common/skybox.xml"
@@ -84,11 +85,10 @@ def load(name: str) -> Original:
 @contextmanager
 def _plain_loading() -> Iterator[None]:
     """Shrink the sky, 11 MB in every copy of a model, and hide notices about dm_control's XML."""
-    sky, warn = common.ASSETS[_SKY], mujoco.get_mju_user_warning()
+    sky = common.ASSETS[_SKY]
     common.ASSETS[_SKY] = _SMALL_SKY
-    mujoco.set_mju_user_warning(lambda message: None)
     try:
-        yield
+        with Silence():
+            yield
     finally:
         common.ASSETS[_SKY] = sky
-        mujoco.set_mju_user_warning(warn)

@@ -1,19 +1,18 @@
 """Holds of any length on a DeepMind Control task."""
 
 import copy
-import math
 from collections.abc import Callable
 
-import mujoco
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from hamflow.envs import physics
 from hamflow.envs.control_suite.lanes import Lanes
 from hamflow.envs.control_suite.original import Original
 from hamflow.envs.control_suite.tracing import Trace, TracedLanes
 from hamflow.envs.simulator import Hold, Simulator
-from hamflow.errors import DivergenceError, SettingError, require_count, require_positive
+from hamflow.errors import SettingError, require_count, require_positive
 
 MOST_LANES = 4_096
 """Each lane reserves over 10 MB of address space for MuJoCo's contacts and constraints."""
@@ -56,7 +55,7 @@ class ControlSimulator(Simulator):
         self.regular_duration = original.control_step
         self._original, self._kind = original, kind
         self._episode_steps = max(1, round(episode_duration / self.physics_step))
-        self._low, self._high = np.array([original.actions.low, original.actions.high])
+        self._clamp = physics.clamp_to(original.actions)
 
     def allocate(self, lanes: int, generator: Generator) -> None:
         require_count("lanes", lanes, most=MOST_LANES)
@@ -81,10 +80,9 @@ class ControlSimulator(Simulator):
         return torch.from_numpy(self._observation)
 
     def hold(self, action: Tensor, duration: Tensor) -> Hold:
-        control = np.minimum(np.maximum(action.double().numpy(), self._low), self._high)
+        control = self._clamp(action)
         left = self._episode_steps - self._elapsed_steps
-        asked = np.rint(duration.numpy() / self.physics_step)
-        steps = np.maximum(np.minimum(asked, left), 1).astype(np.int64)
+        steps = physics.whole_steps(duration.numpy(), self.physics_step, left)
         early = steps // 2 if self.midpoints else np.zeros_like(steps)
         late = steps - early
 
@@ -96,7 +94,14 @@ class ControlSimulator(Simulator):
         first = (start_rate + middle_rate) * early * (self.physics_step / 2)
         reward = first + (middle_rate + end_rate) * late * (self.physics_step / 2)
 
-        self._require_sound(observation, midpoint, reward, control)
+        physics.require_sound(
+            (observation, midpoint, reward),
+            self.lanes.warnings(),
+            self._elapsed_steps * self.physics_step,
+            control,
+            self.physics_step,
+            "force_noise or the applied force",
+        )
         self._observation = observation
         self._elapsed_steps += steps
         return Hold(
@@ -114,33 +119,7 @@ class ControlSimulator(Simulator):
 
     def _advance(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The observations and reward rates after each lane's `steps`."""
-        if not self.force_noise:
-            self.lanes.advance(steps, self.applied_force)
-            return self.lanes.read()
-        # The impulse of one physics step then has variance σ² × step, as σ dW has.
-        deviation = self.force_noise / math.sqrt(self.physics_step)
-        for taken in range(steps.max()):
-            noise = torch.randn(self.applied_force.shape, generator=self.generator).numpy()
-            force = self.applied_force + deviation * noise
-            self.lanes.advance((steps > taken).astype(np.int64), force)
+        deviation = physics.diffusion_deviation(self.force_noise, self.physics_step)
+        for counts, force in physics.pushes(steps, self.applied_force, deviation, self.generator):
+            self.lanes.advance(counts, force)
         return self.lanes.read()
-
-    def _require_sound(
-        self, observation: np.ndarray, midpoint: np.ndarray, reward: np.ndarray, control: np.ndarray
-    ) -> None:
-        # MuJoCo answers divergence by resetting the lane, so what follows looks plausible. Its
-        # time would not show a reset in an episode's first step, but its warnings do.
-        warnings = self.lanes.warnings()
-        size = np.abs(observation).sum(1) + np.abs(midpoint).sum(1) + np.abs(reward)
-        if size.max() < mujoco.mjMAXVAL and not warnings.any():
-            return
-        lane = int(np.argmax(warnings.any(1) | ~(size < mujoco.mjMAXVAL)))
-        names = [mujoco.mjtWarning(int(kind)).name for kind in np.flatnonzero(warnings[lane])]
-        cause = ", ".join(names) or "an observation or a reward is huge or not finite"
-        raise DivergenceError(
-            f"Lane {lane} diverged ({cause}) in the hold from time"
-            f" {self._elapsed_steps[lane] * self.physics_step:.6g} of its episode, under action"
-            f" {control[lane].round(4).tolist()}. The transition was not stored. Check that the"
-            f" action is finite; if it is, lower physics_step (now {self.physics_step:.3g}),"
-            " force_noise or the applied force."
-        )
