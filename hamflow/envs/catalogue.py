@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hamflow import clocks
 from hamflow.actions import ActionSet, Box, Choices
+from hamflow.envs import gym_tasks
 from hamflow.envs.sde import SDESimulator
 from hamflow.envs.timed import Origin, TimedEnv
 from hamflow.errors import SettingError, require_known
@@ -39,20 +40,32 @@ def make(
 ) -> TimedEnv:
     """A built-in task as a batched TorchRL environment. Its times are in seconds.
 
-    `clock` and `episode_duration` replace the task's own. `lq` takes `states`. A DeepMind Control
-    task is named `domain-task`, as in `cheetah-run`, and takes `physics_step`, `force_noise` and
-    `midpoints`.
+    `clock` and `episode_duration` replace the task's own. `lq` takes `states` and `horizon`. A
+    Gymnasium task, such as `Hopper-v5`, takes `step`, `noise`, `noise_kind` and `physics_step`. A
+    DeepMind Control task is named `domain-task`, as in `cheetah-run`, and takes `physics_step`,
+    `force_noise` and `midpoints`.
     """
-    if isinstance(name, str) and "-" in name and name not in TASKS:
-        suite = _control_suite(name)
-        require_known("environment", name, [*TASKS, *suite.NAMES])
+    names = [*TASKS, *gym_tasks.GYM_TASKS]
+    if isinstance(name, str) and "-" in name and name not in names:
+        suite = _control_suite(name, names)
+        require_known("environment", name, [*names, *suite.NAMES])
         return suite.make(name, clock, episode_duration, lanes, seed, options)
-    require_known("environment", name, TASKS)
+    require_known("environment", name, names)
+    if name in gym_tasks.GYM_TASKS:
+        return gym_tasks.make(name, clock, episode_duration, lanes, seed, options)
     task = task_named(name, **options)
     clock = task.clock if clock is None else clock
-    duration = task.episode_duration if episode_duration is None else episode_duration
-    simulator = SDESimulator(task.problem, clocks.mean_duration(clock), duration)
-    recipe = options | {"episode_duration": duration}
+    horizon = task.horizon
+    if horizon is not None and episode_duration is not None:
+        raise SettingError(
+            f"This {name} ends at its horizon of {horizon:g}, so episode_duration cannot cut it."
+            " Leave episode_duration out, or pass another horizon."
+        )
+    duration = horizon or (task.episode_duration if episode_duration is None else episode_duration)
+    simulator = SDESimulator(
+        task.problem, clocks.mean_duration(clock), duration, terminates=horizon is not None
+    )
+    recipe = options if horizon is not None else options | {"episode_duration": duration}
     origin = Origin(name, recipe, {"discount_rate": task.discount_rate})
     return TimedEnv(simulator, clock, lanes, seed, origin)
 
@@ -126,12 +139,12 @@ def from_sde(
     return TimedEnv(simulator, clock, lanes, seed)
 
 
-def _control_suite(name: str) -> ModuleType:
+def _control_suite(name: str, others: list[str]) -> ModuleType:
     try:
         return import_module("hamflow.envs.control_suite")
     except ImportError as error:
         raise SettingError(
-            f"{name!r} is not one of {', '.join(TASKS)}, and DeepMind Control tasks need an extra"
+            f"{name!r} is not one of {', '.join(others)}, and DeepMind Control tasks need an extra"
             f" ({error}). Install hamflow[dm-control]: in a clone, pip install '.[dm-control]'"
         ) from error
 
