@@ -1,12 +1,14 @@
-"""Names of the entries of a transition. All but the first two sit under `"next"`."""
+"""Names of the entries of a transition. Those from `DURATION` to `DONE` sit under `"next"`."""
 
 OBSERVATION = "observation"
 ACTION = "action"
+WINDOW = "window"
+"""A sampled window in pieces: the observation, action, duration and reward of each, lumps apart."""
+FINAL = "final"
+"""The observation, lump and `terminated` flag of a stored final state."""
 
 DURATION = "duration"
 """How long the action was held, in time units."""
-FIRST_DURATION = "first_duration"
-"""Where a row is a window of several holds, how long its own action was held."""
 REWARD = "reward"
 """All that the hold earned, undiscounted: the integral of the reward rate, plus the lump."""
 LUMP = "lump"

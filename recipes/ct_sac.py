@@ -11,10 +11,9 @@ from typing import Literal
 
 import tyro
 from torchrl.collectors import Collector
-from torchrl.data import ReplayBuffer
 
 import hamflow
-from hamflow.data import DurationSampler, PackedStorage, Windows
+from hamflow.data import DurationSampler, WindowReplay
 from hamflow.errors import HamflowError
 from hamflow.objectives import SingleCriticLoss
 from hamflow.training import fit, new_agent, run_folder, training_lanes
@@ -42,23 +41,18 @@ def main(
     settings, model = agent.settings, agent.model
 
     # The explorer's noise is correlated in time: fresh noise every 2 ms would average away.
-    # Windows then join each short hold to the next ones, so that its effect stands out.
     collector = Collector(
         training_lanes(agent, task),
         settings.explorer(model),
         frames_per_batch=settings.decisions_per_round,
         total_frames=settings.total_decisions,
-        postproc=Windows(settings.window) if settings.window else None,
         track_traj_ids=False,
         auto_register_policy_transforms=False,
     )
 
     # Most holds are short and say little about a rate, so they are drawn by their duration.
-    replay = ReplayBuffer(
-        storage=PackedStorage(settings.replay_capacity, midpoints=settings.richardson),
-        sampler=DurationSampler(),
-        collate_fn=lambda batch: batch,
-    )
+    # A window then joins each short hold to the next ones, so that its effect stands out.
+    replay = WindowReplay(settings.replay_capacity, settings.window, sampler=DurationSampler())
 
     # One critic carries Q = V/c + q, so actions stay apart in Q however short the holds are.
     loss = SingleCriticLoss(

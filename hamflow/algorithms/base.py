@@ -2,26 +2,27 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
-from typing import Any, Literal, Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self, get_args
 
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
+from torchrl.data import RandomSampler, ReplayBuffer
+from torchrl.data.replay_buffers import Sampler
 from torchrl.objectives import LossModule
 
 from hamflow.actions import ActionSet, Box
-from hamflow.data import Scales
+from hamflow.data import DurationSampler, PackedStorage, Scales, WindowReplay
 from hamflow.envs.runaway import Runaway
 from hamflow.envs.timed import MOST_LANES, TimedEnv
 from hamflow.errors import SettingError, require_count, require_known, require_positive
 from hamflow.modules.model import Model
+from hamflow.modules.observations import Normalizer, TimeFeatures, TimeForm
 from hamflow.modules.temperature import Temperature
 
 MOST_REPLAY_BYTES = 2**35
 BRISK_POLYAK_RATE = 0.06
-"""The rate at which a flow starts, where `slowing` then applies."""
-WINDOW_ROUND = 64
-"""With windows, how many decisions each lane takes between one run of updates and the next."""
+"""The rate at which a flow starts, before `Settings.schedule` slows it."""
 ROBOT = {
     "window": "auto",
     "lanes": 32,
@@ -64,7 +65,10 @@ class Settings(ABC):
     decisions: int = 0
     """The budget: transitions collected over all lanes, rounded up to a whole round."""
     updates: int = 0
-    """Gradient steps, spread evenly over the decisions."""
+    """Gradient steps over the whole run."""
+    update_ramp: float = 0.0
+    """0 spreads the updates evenly over the decisions. At 1 their pace grows in proportion to the
+    data, so that a run spends little time on the few transitions that it starts with."""
     decisions_per_update: float = 384.0
     """Sets the number of updates, unless that is given."""
     seed: int = 0
@@ -80,13 +84,16 @@ class Settings(ABC):
     polyak_rate: float = 0.0
     """How far each update moves a target network towards the trained one."""
     decay: bool = True
-    """Whether the learning rate warms up and decays, or stays level."""
+    """Whether the learning rate and the Polyak rate follow their schedules, or stay level."""
     warmup: int = 0
     """Uniform decisions taken before the first update."""
     reward_scale: float = 0.0
     """How much the reward rate varies. By default, as much as under random actions."""
     normalize: bool = True
     """Whether to centre and scale observations."""
+    time_features: TimeForm = "left"
+    """With a horizon T, how the networks see the time t: as the discounted time left, as the cosine
+    and sine of 2πt/T, or both."""
     duration_sampling: bool = True
     """Whether replay is sampled in proportion to duration, or uniformly."""
     response_time: float = 0.0
@@ -113,6 +120,8 @@ class Settings(ABC):
     """Rows in progress.csv."""
     evaluation_episodes: int = 20
     """Episodes behind the last row. Earlier rows take a quarter as many."""
+    gradient_noise: bool = False
+    """Add the noise-to-signal ratio of V's gradient to progress.csv. It does not change the run."""
     allow_unstable: bool = False
     """Accept an effective flow step above the mean duration."""
 
@@ -124,10 +133,11 @@ class Settings(ABC):
         require_positive("discount_rate", self.discount_rate, or_zero=True)
         require_positive("learning_rate", self.learning_rate)
         require_positive("decisions_per_update", self.decisions_per_update)
-        for name in ("reward_scale", "weight_decay", "response_time"):
+        for name in ("reward_scale", "weight_decay", "response_time", "update_ramp"):
             require_positive(name, getattr(self, name), or_zero=True)
         require_positive_or_auto("window", self.window)
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
+        require_known("time_features", self.time_features, get_args(TimeForm))
         require_share("polyak_rate", self.polyak_rate)
         for name in ("decisions", "updates", "seed", "replay_capacity", "warmup"):
             require_count(name, getattr(self, name), least=0)
@@ -142,8 +152,8 @@ class Settings(ABC):
 
     @property
     def decisions_per_round(self) -> int:
-        """The `frames_per_batch` of the collector. Windows are cut short at the end of a round."""
-        return self.lanes * (WINDOW_ROUND if self.window else 16)
+        """The `frames_per_batch` of the collector. Few lanes take longer rounds."""
+        return self.lanes * (64 if self.lanes <= 64 and self.window else 16)
 
     @property
     def total_decisions(self) -> int:
@@ -176,11 +186,27 @@ class Settings(ABC):
     def explorer(self, model: Model) -> TensorDictModuleBase:
         """The policy that collects data."""
 
+    def replay(self) -> ReplayBuffer:
+        """An empty replay buffer."""
+        if self.window:
+            return WindowReplay(self.replay_capacity, float(self.window), sampler=self._sampler())
+        storage = PackedStorage(self.replay_capacity, midpoints=self.richardson)
+        return ReplayBuffer(storage=storage, sampler=self._sampler(), collate_fn=lambda rows: rows)
+
+    def updates_due(self, decisions: int, total: int) -> int:
+        """How many updates are taken once `decisions` of `total` have been collected."""
+        share = max(0, decisions - self.warmup) / (total - self.warmup)
+        return int(self.updates * share ** (1 + self.update_ramp))
+
     def schedule(self, update: int) -> tuple[float, float]:
         """The learning rate and the Polyak rate after `update` steps."""
+        if not self.decay:
+            return self.learning_rate, self.polyak_rate
         share = (update + 1) / (self.updates + 1)
-        factor = min(max(share / 0.02, (update + 1) / 2_000), 1 - share) if self.decay else 1.0
-        return self.learning_rate * factor, self.polyak_rate
+        factor = min(max(share / 0.02, (update + 1) / 2_000), 1 - share)
+        # A fast flow finds a policy soon, and a slow one refines it.
+        slowing = max(1 / 3, min(1.0, 12_000 / (update + 1)))
+        return self.learning_rate * factor, self.polyak_rate * slowing
 
     def delays(self, model: Model) -> dict[Tensor, int]:
         """The parameters that are stepped only once in so many updates."""
@@ -200,18 +226,37 @@ class Settings(ABC):
         """The span of windows. An `obstacle` is a reason why this algorithm can have none."""
         if self.richardson:
             obstacle = "richardson needs one action throughout a transition"
-        hold = system.scales.mean_duration
         if self.window == "auto":
-            span = min(self._response_time(system) - hold, hold * WINDOW_ROUND / 2)
-            return 0.0 if obstacle else span
+            return 0.0 if obstacle else self._response_time(system) - system.scales.mean_duration
         if self.window and obstacle:
             raise SettingError(f"window is {self.window}, but {obstacle}. Pass window=0.")
-        if self.window > hold * WINDOW_ROUND:
+        if self.window > 10 * (lookahead := system.scales.lookahead):
             raise SettingError(
-                f"window is {self.window}, but it can join only {WINDOW_ROUND} holds of about"
-                f" {hold:.3g}. Pass a shorter one, in the clock's time unit."
+                f"window is {self.window}, but rewards matter for only {lookahead:.3g}"
+                " ahead. Pass a shorter one, in the clock's time unit and not in steps."
             )
         return self.window
+
+    def _normalizer(self, system: System) -> Normalizer:
+        horizon = system.scales.horizon
+        time = TimeFeatures(horizon, self.discount_rate, self.time_features) if horizon else None
+        return Normalizer(system.observation_size, time)
+
+    def _sampler(self) -> Sampler:
+        return DurationSampler() if self.duration_sampling else RandomSampler()
+
+    def _sized(self, system: System, usual_decisions: int, most_lanes: int) -> Self:
+        """These settings with their budget, their lanes and their replay capacity filled in."""
+        decisions = self.decisions or usual_decisions
+        return replace(
+            self,
+            decisions=decisions,
+            lanes=self._lanes(system, decisions, most_lanes),
+            replay_capacity=self._capacity(system, decisions),
+        )
+
+    def _updates(self) -> int:
+        return self.updates or math.ceil((self.decisions - self.warmup) / self.decisions_per_update)
 
     def _lanes(self, system: System, decisions: int, most: int) -> int:
         """The lanes asked for, or up to `most`, so that replay holds whole episodes of each."""
@@ -237,11 +282,6 @@ class Settings(ABC):
                 f" Pass a replay_capacity of {MOST_REPLAY_BYTES // row_bytes:,} or less."
             )
         return capacity
-
-
-def slowing(update: int) -> float:
-    """A factor on the Polyak rate. A fast flow finds a policy soon, and a slow one refines it."""
-    return max(1 / 3, min(1.0, 12_000 / (update + 1)))
 
 
 def require_positive_or_auto(name: str, value: float | str) -> None:

@@ -3,24 +3,22 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hamflow.algorithms.actor import Deterministic
 from hamflow.algorithms.single_critic import SingleCritic
 from hamflow.envs import TimedEnv
 from hamflow.errors import require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
-class CTTD3(SingleCritic):
+class CTTD3(SingleCritic, Deterministic):
     """Continuous-time TD3: a deterministic policy gradient on the hard flow."""
 
     smoothing: float = 0.0
     """The deviation of the noise on the actions of targets, in half ranges. V pays for it."""
-    exploration_noise: float = 0.3
-    """The deviation of the noise on training decisions, in half ranges."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("smoothing", "exploration_noise"):
-            require_positive(name, getattr(self, name), or_zero=True)
+        require_positive("smoothing", self.smoothing, or_zero=True)
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
@@ -30,5 +28,5 @@ class CTTD3(SingleCritic):
         presets["paper"]["actor_delay"] = 2
         return presets
 
-    def _added_noise(self) -> tuple[float, float]:
-        return self.smoothing, self.exploration_noise
+    def _smoothing(self) -> float:
+        return self.smoothing

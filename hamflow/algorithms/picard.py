@@ -2,18 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from hamflow import flow
-from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share, slowing
+from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
+from hamflow.algorithms.decoupled import Decoupled
 from hamflow.algorithms.soft import Soft
-from hamflow.envs import TimedEnv
-from hamflow.errors import SettingError, require_known, require_positive
+from hamflow.errors import SettingError, require_positive
 from hamflow.modules.decoupled import DecoupledModel
 from hamflow.modules.exploration import CorrelatedExplorer, Explorer
 from hamflow.modules.grid import fits_grid
-from hamflow.modules.layers import Body, mlp, relu_mlp
 from hamflow.modules.model import Model
 from hamflow.objectives import PicardLoss
 
@@ -23,13 +21,11 @@ MOST_SETTLING = 2_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Picard(Soft):
+class Picard(Soft, Decoupled):
     """The decoupled value flow, hard or soft, with Richardson's correction."""
 
     temperature: float | Literal["auto"] = 0.0
     """α, in reward per unit of time. 0 gives the hard flow, and "auto" tunes it."""
-    network: Literal["gated", "relu"] = "gated"
-    """Gated layers fit smooth values best. Normalised ReLU layers stay stable through contacts."""
     flow_step: float = 0.0
     """τ, in time units. By default the mean duration, plus the window."""
     policy_correction: float | None = None
@@ -44,21 +40,15 @@ class Picard(Soft):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_known("network", self.network, ("gated", "relu"))
         for name in ("flow_step", "exploration_noise"):
             require_positive(name, getattr(self, name), or_zero=True)
         require_share("random_share", self.random_share)
         require_share("policy_correction", self.policy_correction or 0.0)
 
-    @classmethod
-    def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
-        presets = super().presets(env)
-        presets["robot"]["network"] = "relu"
-        return presets
-
     def resolve(self, system: System) -> Self:
         hold, lookahead = system.scales.mean_duration, system.scales.lookahead
-        decisions = self.decisions or 3_500_000
+        sized = self._sized(system, 3_500_000, 2_048)
+        decisions = sized.decisions
         jumpy = "exploration on a grid of actions does not keep its direction"
         window = self._window(system, jumpy if fits_grid(system.actions) else None)
         flow_step = self.flow_step or hold + window
@@ -80,11 +70,8 @@ class Picard(Soft):
         if not self.allow_unstable:
             flow.require_stable_step(flow_step, polyak_rate, hold)
         return replace(
-            self,
-            decisions=decisions,
+            sized,
             updates=updates,
-            lanes=self._lanes(system, decisions, 2_048),
-            replay_capacity=self._capacity(system, decisions),
             window=window,
             flow_step=flow_step,
             polyak_rate=polyak_rate,
@@ -99,33 +86,22 @@ class Picard(Soft):
     def schedule(self, update: int) -> tuple[float, float]:
         learning_rate, polyak_rate = super().schedule(update)
         if self.window:
-            return learning_rate, polyak_rate * slowing(update)
+            return learning_rate, polyak_rate
         # The flow starts slowly, until q has learned what actions do. It ends slowly because V
         # remembers about one lookahead of flow, which then spans more samples.
         share = (update + 1) / self.updates
-        return learning_rate, polyak_rate * min(1.0, 8 * share, max(0.1, 2 * (1 - share)))
+        return learning_rate, self.polyak_rate * min(1.0, 8 * share, max(0.1, 2 * (1 - share)))
 
     def model(self, system: System) -> DecoupledModel:
-        width, depth = self.width, self.depth
-        critic: Body = partial(mlp, width=width, depth=depth)
-        actor: Body = partial(mlp, width=width, depth=depth - 1 or 1)
-        value_time = system.scales.lookahead
-        if self.network == "relu":
-            # Normalised layers shake their output at every step, and q̂ magnifies that.
-            value_time = math.sqrt(value_time * self.flow_step)
-            critic = partial(relu_mlp, widths=[width] * depth, norm=True)
-            actor = partial(relu_mlp, widths=[min(width, 128)] * depth, norm=True)
         return DecoupledModel(
-            system.observation_size,
+            self._normalizer(system),
             system.actions,
             system.scales,
+            self._bodies(system.scales.lookahead, self.flow_step),
             temperature=self._temperature(system),
+            search=fits_grid(system.actions),
             corrected=self.richardson and not self.literal,
             policy_correction=self.policy_correction or 0.0,
-            value_time=value_time,
-            joint=self.network == "relu",
-            critic_body=critic,
-            actor_body=actor,
         )
 
     def loss(self, model: Model, system: System) -> PicardLoss:
@@ -144,7 +120,6 @@ class Picard(Soft):
 
     def explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
         if self.window:
-            assert isinstance(model, DecoupledModel) and model.actor_network is not None
             actor = model.actor_network.module
             return CorrelatedExplorer(actor, self.flow_step, self.exploration_noise)
         return Explorer(model, self.random_share, self.exploration_noise)

@@ -4,21 +4,18 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from torch import Tensor
-
 from hamflow import flow
-from hamflow.actions import Box
-from hamflow.algorithms.base import BRISK_POLYAK_RATE, Settings, System, require_share, slowing
+from hamflow.algorithms.actor import WithActor, box_of
+from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
 from hamflow.envs import TimedEnv
-from hamflow.errors import SettingError, require_count, require_positive
-from hamflow.modules.exploration import CorrelatedExplorer
+from hamflow.errors import require_count, require_positive
 from hamflow.modules.model import Model
 from hamflow.modules.single_critic import SingleCriticModel
 from hamflow.objectives.single_critic import SingleCriticLoss, Target, require_target
 
 
 @dataclass(frozen=True, kw_only=True)
-class SingleCritic(Settings):
+class SingleCritic(WithActor):
     """An actor, and one critic that carries Q = V/c + q."""
 
     batch_size: int = 256
@@ -45,26 +42,17 @@ class SingleCritic(Settings):
     """The width of each hidden layer, as a share of the one before."""
     layer_norm: bool = True
     """Whether hidden layers are normalised."""
-    actor_share: float = 0.5
-    """The share of each batch that trains the actor."""
-    actor_delay: int = 1
-    """The actor is stepped once in this many updates."""
     shared_noise: bool = True
     """Whether both ends of a hold take the same policy noise in a target."""
-    correlation_time: float | None = None
-    """How long exploration keeps its direction, in time units. By default the reference time."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive("reference_time", self.reference_time, or_zero=True)
-        require_positive("correlation_time", self.correlation_time or 0.0, or_zero=True)
         require_target(self.target, self.richardson)
-        require_count("actor_delay", self.actor_delay)
         require_count("twins", self.twins, most=32)
         require_count("actor_width", self.actor_width, least=0, most=8_192)
-        for name in ("taper", "actor_share"):
-            require_positive(name, getattr(self, name))
-            require_share(name, getattr(self, name))
+        require_positive("taper", self.taper)
+        require_share("taper", self.taper)
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
@@ -78,6 +66,7 @@ class SingleCritic(Settings):
             "batch_size": 64 if humanoid else 256,
             "replay_capacity": 1_000_000 if humanoid else 300_000,
             "decisions": env.origin.defaults.get("decisions", 1_000_000),
+            "updates": 0,
             "decisions_per_update": 1.0,
             "warmup": 10_000,
             "lanes": 1,
@@ -89,49 +78,39 @@ class SingleCritic(Settings):
             "correlation_time": 0.0,
             "precision": "float32",
         }
-        if env.origin.preset:
+        if name.startswith(("cheetah", "walker", "quadruped", "humanoid")):
             paper["discount_rate"] = -math.log(0.99 if humanoid else 0.98) / step
         plain = ("decay", "normalize", "duration_sampling", "layer_norm", "shared_noise")
         return super().presets(env) | {"paper": paper | dict.fromkeys(plain, False)}
 
     def resolve(self, system: System) -> Self:
-        _box(system)
+        box_of(system)
         hold, width = system.scales.mean_duration, self.width or 64
-        decisions = self.decisions or 1_000_000
+        sized = self._sized(system, 1_000_000, 512)
         clockless = self.target == "clockless backup"
         reference_time = self.reference_time or self._response_time(system)
-        updates = self.updates or math.ceil((decisions - self.warmup) / self.decisions_per_update)
         polyak_rate = self.polyak_rate or min(BRISK_POLYAK_RATE, hold / reference_time / 2)
         if "flow" in self.target and not self.allow_unstable:
             flow.require_stable_step(reference_time, polyak_rate, hold)
         return replace(
-            self,
-            decisions=decisions,
-            updates=updates,
-            lanes=self._lanes(system, decisions, 512),
-            replay_capacity=self._capacity(system, decisions),
+            sized,
+            updates=sized._updates(),
             window=self._window(system, "this target ignores the clock" if clockless else None),
             duration_sampling=self.duration_sampling and not clockless,
             reference_time=reference_time,
             polyak_rate=polyak_rate,
             width=width,
             actor_width=self.actor_width or min(width, 128),
-            correlation_time=(
-                reference_time if self.correlation_time is None else self.correlation_time
-            ),
+            correlation_time=self._correlation_time(reference_time),
         )
-
-    def schedule(self, update: int) -> tuple[float, float]:
-        learning_rate, polyak_rate = super().schedule(update)
-        return learning_rate, polyak_rate * (slowing(update) if self.decay else 1.0)
 
     def model(self, system: System) -> SingleCriticModel:
         def widths(first: int) -> list[int]:
             return [math.ceil(first * self.taper**layer) for layer in range(self.depth)]
 
         return SingleCriticModel(
-            system.observation_size,
-            _box(system),
+            self._normalizer(system),
+            box_of(system),
             system.scales,
             reference_time=self.reference_time,
             temperature=self._temperature(system),
@@ -153,27 +132,12 @@ class SingleCritic(Settings):
             target=self.target,
             richardson=self.richardson,
             shared_noise=self.shared_noise,
-            smoothing=self._added_noise()[0],
-            actions=_box(system),
+            smoothing=self._smoothing(),
+            actions=box_of(system),
             actor_share=self.actor_share,
             reward_scale=system.scales.reward_spread,
         )
 
-    def explorer(self, model: Model) -> CorrelatedExplorer:
-        assert isinstance(model, SingleCriticModel)
-        noise = self._added_noise()[1]
-        return CorrelatedExplorer(model.actor_network.module, self.correlation_time or 0.0, noise)
-
-    def delays(self, model: Model) -> dict[Tensor, int]:
-        assert isinstance(model, SingleCriticModel)
-        return dict.fromkeys(model.actor_network.parameters(), self.actor_delay)
-
-    def _added_noise(self) -> tuple[float, float]:
-        """The noise added to the actions of targets and of training, in half ranges."""
-        return 0.0, 0.0
-
-
-def _box(system: System) -> Box:
-    if not isinstance(system.actions, Box):
-        raise SettingError("This algorithm needs continuous actions. For discrete ones use picard.")
-    return system.actions
+    def _smoothing(self) -> float:
+        """A soft actor's targets take its own noise."""
+        return 0.0

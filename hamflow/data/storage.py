@@ -15,7 +15,6 @@ TRANSITION_KEYS = (
     keys.ACTION,
     ("next", keys.OBSERVATION),
     ("next", keys.DURATION),
-    ("next", keys.FIRST_DURATION),
     ("next", keys.REWARD),
     ("next", keys.REWARD_RATE),
     ("next", keys.LUMP),

@@ -1,45 +1,189 @@
-"""Joining short holds to the ones that follow them, for multi-step targets."""
+"""Replay that answers with windows of consecutive holds."""
+
+import math
+from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import RandomSampler, ReplayBuffer
+from torchrl.data.replay_buffers import Sampler
 
 from hamflow import keys
-from hamflow.errors import SettingError, require_positive
+from hamflow.data.storage import PackedStorage
+from hamflow.errors import SettingError, require_count, require_positive
+
+TIME, EARNED, STOPS = range(3)
 
 
-class Windows:
-    """A collector's `postproc` that runs each transition on until it has lasted over `span`.
+class WindowReplay(ReplayBuffer):
+    """A TorchRL replay buffer whose samples run on from a row through the holds after it.
 
-    A row keeps its observation and action, and gets the duration, the reward and the outcome of
-    its window. A window stops early at the end of an episode, at a lump and at the end of the
-    batch. The effect of a very short hold drowns in a network's errors, and that of a window does
-    not. In exchange, V and q take on some of the exploration in the window's later actions.
+    Extend it with consecutive batches of `[lanes, steps]`. A sample keeps its first row's
+    observation and action, and has the duration, the reward and the outcome of its whole window.
+    A window stops early at the end of an episode, at a lump and at the newest row. Running totals
+    and a bisection make its cost grow only with the logarithm of its number of holds.
+
+    Args:
+        capacity: The number of transitions kept.
+        span: A window goes on until it has lasted longer than this, in time units.
+        holds: In place of `span`, the least and the most holds in a window, drawn uniformly.
+        pieces: If not 0, a sample also has what `MartingaleLoss` reads. "window" is the first hold
+            and then the others in `pieces` − 1 runs, each with its duration, its reward, and the
+            observation and action of a random moment in it. "final" is a stored terminal state.
+        sampler: Chooses the first rows. By default, uniformly.
     """
 
-    def __init__(self, span: float) -> None:
-        require_positive("The span of a window", span)
-        self.span = span
+    _before: Tensor
+    """The time, the reward and the stops that each row's lane had gone through before that row."""
+    _totals: Tensor
+    """The same for each lane, up to the present."""
+    _finals: Tensor
+    _written: int
+    _shortest: float
 
-    def __call__(self, batch: TensorDictBase) -> TensorDictBase:
-        if batch.ndim != 2:
+    def __init__(
+        self,
+        capacity: int,
+        span: float = 0.0,
+        *,
+        holds: tuple[int, int] | None = None,
+        pieces: int = 0,
+        sampler: Sampler | None = None,
+    ) -> None:
+        require_positive("The span of a window", span, or_zero=True)
+        require_count("pieces", pieces, least=0)
+        if holds is not None:
+            require_count("The least holds in a window", holds[0])
+            require_count("The most holds in a window", holds[1], least=holds[0])
+        if pieces == 1 and (holds[1] > 1 if holds else span):
+            raise SettingError("One piece holds only the first hold of a window. Pass 2 or more.")
+        super().__init__(
+            storage=PackedStorage(capacity, midpoints=False),
+            sampler=sampler or RandomSampler(),
+            collate_fn=lambda batch: batch,
+        )
+        self.span, self.holds, self.pieces = span, holds, pieces
+        self._forget()
+
+    def extend(self, data: TensorDictBase, **options: Any) -> Tensor:
+        if data.ndim != 2 or len(self._totals) not in (0, len(data)):
             raise SettingError(
-                f"Windows need a batch of [lanes, steps], but got {list(batch.shape)}. Apply them"
-                " before the batch is flattened."
+                "Windows need batches of [lanes, steps] from the same lanes, but got"
+                f" {list(data.shape)}. Pass the collector's batch without flattening it."
             )
-        after, steps = batch.get("next"), batch.shape[1]
-        duration, reward = (after.get(key)[..., 0].double() for key in (keys.DURATION, keys.REWARD))
-        ends, earned = duration.cumsum(1), reward.cumsum(1)
-        starts, first = ends - duration, torch.arange(steps, device=ends.device)
-        stops = (after.get(keys.DONE) | (after.get(keys.LUMP, 0) != 0))[..., 0]
-        next_stop = torch.where(stops, first, steps - 1).flip(1).cummin(1).values.flip(1)
-        # Holds that add up to the span exactly count the same however they were rounded.
-        last = torch.searchsorted(ends, starts + self.span * (1 + 1e-5)).minimum(next_stop)
+        # Step by step, so that a row's successor always lies a fixed distance ahead in the ring.
+        steps = data.transpose(0, 1).contiguous()
+        after = steps.get("next")
+        stops = after.get(keys.DONE) | (after.get(keys.LUMP, 0) != 0)
+        own = torch.cat([after.get(keys.DURATION).float(), after.get(keys.REWARD).float()], -1)
+        own = torch.cat([own.double(), stops], -1)
+        start = self._totals if len(self._totals) else torch.zeros_like(own[0])
+        totals = torch.cat([start[None], own]).cumsum(0)
 
-        joined = after[torch.arange(len(batch), device=ends.device)[:, None], last]
-        joined[keys.FIRST_DURATION] = after.get(keys.DURATION)
-        joined[keys.DURATION] = (ends.gather(1, last) - starts).float()[..., None]
-        joined[keys.REWARD] = (earned.gather(1, last) - earned + reward).float()[..., None]
-        # Richardson's estimate needs one action throughout, so only a lone hold keeps its midpoint.
-        for key in {keys.MIDPOINT_DURATION, keys.MIDPOINT_REWARD} & set(joined.keys()):
-            joined[key] = joined.get(key) * (last == first)[..., None]
-        return batch.exclude("next").set("next", joined)
+        index = super().extend(steps.reshape(-1), **options)
+        size = self.storage.max_size
+        self._before[index[-size:]] = totals[:-1].flatten(0, 1)[-size:]
+        self._totals = totals[-1]
+        self._shortest = min(self._shortest, own[..., TIME].min().item())
+        ended = self._written + after.get(keys.TERMINATED).flatten().nonzero()[:, 0]
+        self._written += len(index)
+        finals = torch.cat([self._finals, ended])
+        self._finals = finals[finals >= self._written - size]
+        return index
+
+    def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
+        rows, info = super().sample(batch_size, return_info=True)
+        first = info["index"]
+        room = (self._written - 1 - first) % self.storage.max_size // len(self._totals)
+        if self.holds is None:
+            # Holds that add up to the span exactly count the same however they were rounded.
+            span = self.span * (1 + 1e-5)
+            room = room.clamp(max=math.floor(span / self._shortest))
+        else:
+            span = math.inf
+            room = room.minimum(torch.randint(self.holds[0] - 1, self.holds[1], first.shape))
+        before = self._before[first]
+        further = self._reach(first, room, before[:, TIME] + span)
+        last = self._ahead(first, further)
+
+        after = self.storage.get(last).get("next")
+        own = torch.cat([after.get(keys.DURATION), after.get(keys.REWARD)], -1)
+        ends = self._before[last, :STOPS] + own
+        duration, reward = (ends - before[:, :STOPS]).float().split(1, -1)
+        after.update({keys.DURATION: duration, keys.REWARD: reward})
+        # A midpoint belongs to one hold.
+        for key in {keys.MIDPOINT_DURATION, keys.MIDPOINT_REWARD} & set(after.keys()):
+            after.set(key, after.get(key) * (further == 0)[:, None])
+        rows.set("next", after)
+        if self.pieces:
+            ends[:, EARNED] -= after.get(keys.LUMP, torch.zeros_like(reward))[:, 0]
+            rows.set(keys.WINDOW, self._pieces(first, further, ends))
+            rows.set(keys.FINAL, self._final_states(last))
+        return (rows, info) if return_info else rows
+
+    def empty(self, empty_write_count: bool = True) -> None:
+        super().empty(empty_write_count)
+        self._forget()
+
+    def state_dict(self) -> dict[str, Any]:
+        windows = {
+            "before": self._before[: len(self)].clone(),
+            "totals": self._totals.clone(),
+            "finals": self._finals.clone(),
+            "written": self._written,
+            "shortest": self._shortest,
+        }
+        return super().state_dict() | {"windows": windows}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        windows = state_dict["windows"]
+        self._before[: len(self)] = windows["before"]
+        self._totals, self._finals = windows["totals"], windows["finals"]
+        self._written, self._shortest = windows["written"], windows["shortest"]
+
+    def _forget(self) -> None:
+        self._before = torch.empty(self.storage.max_size, 3, dtype=torch.float64)
+        self._totals = torch.zeros(0, 3, dtype=torch.float64)
+        self._finals = torch.zeros(0, dtype=torch.long)
+        self._written, self._shortest = 0, math.inf
+
+    def _ahead(self, index: Tensor, steps: Tensor) -> Tensor:
+        return (index + steps * len(self._totals)) % self.storage.max_size
+
+    def _reach(self, index: Tensor, room: Tensor, moment: Tensor) -> Tensor:
+        """How many of the `room` holds after `index` begin before `moment` and any stop."""
+        steps, stops = torch.zeros_like(index), self._before[index, STOPS]
+        for power in reversed(range(int(room.max()).bit_length())):
+            further = (steps + 2**power).minimum(room)
+            before = self._before[self._ahead(index, further)]
+            inside = (before[..., TIME] < moment) & (before[..., STOPS] == stops)
+            steps = torch.where(inside, further, steps)
+        return steps
+
+    def _pieces(self, first: Tensor, further: Tensor, ends: Tensor) -> TensorDictBase:
+        first, further = first[:, None], further[:, None]
+        # The first piece is the first hold. Where there are few others, some pieces are empty.
+        later = 1 + torch.arange(self.pieces) * further // max(1, self.pieces - 1)
+        edges = torch.cat([torch.zeros_like(first), later], 1)
+        index = self._ahead(first, edges.minimum(further))
+        totals = torch.where((edges > further)[..., None], ends[:, None], self._before[index, :2])
+        amounts, index = totals.diff(dim=1), index[:, :-1]
+        moment = totals[:, :-1, TIME] + amounts[..., TIME] * torch.rand(index.shape)
+        chosen = self._ahead(index, self._reach(index, (edges.diff() - 1).clamp(min=0), moment))
+        rows = self.storage.get(chosen.flatten())
+        entries = {
+            k: rows.get(k).unflatten(0, index.shape) for k in (keys.OBSERVATION, keys.ACTION)
+        }
+        duration, reward = amounts.float().unbind(-1)
+        return TensorDict(entries | {keys.DURATION: duration, keys.REWARD: reward}, [len(first)])
+
+    def _final_states(self, otherwise: Tensor) -> TensorDictBase:
+        """Until an episode has terminated, the rows `otherwise` stand in, and say that none did."""
+        index = otherwise
+        if len(self._finals):
+            chosen = self._finals[torch.randint(len(self._finals), otherwise.shape)]
+            index = chosen % self.storage.max_size
+        after = self.storage.get(index).get("next")
+        return after.select(keys.OBSERVATION, keys.LUMP, keys.TERMINATED, strict=False)

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from hamflow import rates
 from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
-from hamflow.modules.layers import ActionScale, Body, Normalizer
+from hamflow.modules.layers import ActionScale, Body
+from hamflow.modules.observations import Normalizer
 
 LEARNED_FEATURES = 6
 

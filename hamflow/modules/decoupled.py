@@ -1,4 +1,6 @@
-"""The networks of the decoupled flow: V, q, and a way to find the best action."""
+"""Separate networks for V and q, and a way to find the best action."""
+
+from dataclasses import dataclass
 
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
@@ -8,47 +10,57 @@ from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.critics import JointRateNetwork, RateNetwork, ValueNetwork
-from hamflow.modules.grid import ActionGrid, fits_grid
+from hamflow.modules.grid import ActionGrid
 from hamflow.modules.layers import Body
 from hamflow.modules.model import Model
+from hamflow.modules.observations import Normalizer
 from hamflow.modules.temperature import Temperature
 
 FINE_NODES = {1: 513, 2: 65}
 """Nodes on each axis for the soft policy's density, which may be much narrower than the box."""
 
 
-class DecoupledModel(Model):
-    """`value_network`, `rate_network`, `actor_network` and `alpha` are what `PicardLoss` takes.
+@dataclass(frozen=True)
+class Bodies:
+    """The layers of a `DecoupledModel`."""
 
-    The reported V and q have their Richardson corrections added. A policy on a grid acts on the
-    plain head of q plus the share `policy_correction` of its correction. V's network answers in
-    units of the reward's spread times `value_time`. With `joint`, q is one network of the state and
-    the action, unless a grid is searched.
+    critic: Body
+    actor: Body
+    value_time: float
+    """V's network answers in units of the reward's spread times this."""
+    joint: bool
+    """Whether q is one network of the state and the action, where an actor finds the best."""
+
+
+class DecoupledModel(Model):
+    """`value_network`, `rate_network`, `actor_network` and `alpha` are what the losses take.
+
+    The reported V and q have their Richardson corrections added. With `search` there is no actor,
+    but a policy on a grid, which acts on the plain head of q plus the share `policy_correction` of
+    its correction.
     """
 
     def __init__(
         self,
-        observation_size: int,
+        normalizer: Normalizer,
         actions: ActionSet,
         scales: Scales,
+        bodies: Bodies,
         *,
         temperature: Temperature,
-        corrected: bool,
-        policy_correction: float,
-        value_time: float,
-        joint: bool,
-        critic_body: Body,
-        actor_body: Body,
+        search: bool = False,
+        corrected: bool = False,
+        policy_correction: float = 0.0,
     ) -> None:
-        super().__init__(observation_size, actions, temperature)
+        super().__init__(normalizer, actions, temperature)
         self.policy_correction = policy_correction
         spread, share = scales.reward_spread, corrected * scales.correction_share
-        value = ValueNetwork(self.normalizer, scales, spread * value_time, share, critic_body)
+        value = ValueNetwork(normalizer, scales, spread * bodies.value_time, share, bodies.critic)
         rate: nn.Module
-        if joint and isinstance(actions, Box) and not fits_grid(actions):
-            rate = JointRateNetwork(self.normalizer, actions, spread, share * spread, critic_body)
+        if bodies.joint and isinstance(actions, Box) and not search:
+            rate = JointRateNetwork(normalizer, actions, spread, share * spread, bodies.critic)
         else:
-            rate = RateNetwork(self.normalizer, actions, spread, share * spread, critic_body)
+            rate = RateNetwork(normalizer, actions, spread, share * spread, bodies.critic)
         self.value_network = TensorDictModule(
             value, [keys.OBSERVATION], [keys.VALUE, keys.VALUE_CORRECTION]
         )
@@ -56,13 +68,13 @@ class DecoupledModel(Model):
             rate, [keys.OBSERVATION, keys.ACTION], [keys.RATE, keys.RATE_CORRECTION]
         )
         self.actor_network = None
-        if fits_grid(actions):
+        if search:
             self.grid = ActionGrid(actions)
             self.fine_grid = ActionGrid(actions, FINE_NODES.get(actions.size))
         elif isinstance(actions, Box):
-            body = actor_body(observation_size, 2 * actions.size)
+            body = bodies.actor(normalizer.size, 2 * actions.size)
             actor = SquashedGaussian(
-                nn.Sequential(self.normalizer, body), actions, stochastic=temperature.soft
+                nn.Sequential(normalizer, body), actions, stochastic=temperature.soft
             )
             self.actor_network = TensorDictModule(
                 actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]
@@ -99,3 +111,11 @@ class DecoupledModel(Model):
         if self.policy_correction:
             rate = rate + self.policy_correction * correction
         return rate.squeeze(-1)
+
+
+class CentredModel(DecoupledModel):
+    """q is measured from the actor's own action, where it is therefore zero."""
+
+    def advantage_rate(self, observation: Tensor, action: Tensor) -> Tensor:
+        own = super().advantage_rate(observation, self.act(observation))
+        return super().advantage_rate(observation, action) - own

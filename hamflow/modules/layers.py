@@ -44,40 +44,6 @@ def relu_mlp(inputs: int, outputs: int, widths: Sequence[int], *, norm: bool) ->
     return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
 
 
-class Normalizer(nn.Module):
-    """Centres and scales observations by the statistics of all that it has been shown."""
-
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-    scale: Tensor
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.size = size
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
-        self.register_buffer("scale", torch.ones(size))
-
-    def forward(self, observation: Tensor) -> Tensor:
-        return (observation - self.mean) * self.scale
-
-    @torch.no_grad()
-    def include(self, observations: Tensor) -> None:
-        """Add a batch to the statistics."""
-        rows = observations.reshape(-1, self.size).double()
-        self.count += len(rows)
-        share, shift = len(rows) / self.count, rows.mean(0) - self.mean
-        self.variance.lerp_(rows.var(0, correction=0), share)
-        self.variance += share * (1 - share) * shift.square() * (share < 1)
-        self.mean += share * shift
-        # An entry that has not varied beyond rounding is not magnified.
-        deviation = self.variance.sqrt()
-        size = torch.where(self.mean != 0, self.mean.abs(), 1.0)
-        self.scale.copy_(1 / torch.where(deviation > 1e-6 * self.mean.abs(), deviation, size))
-
-
 class ActionScale(nn.Module):
     """Maps between a box of actions and [−1, 1]."""
 

@@ -2,20 +2,22 @@
 
 from abc import ABC, abstractmethod
 
+from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 
 from hamflow.actions import ActionSet
-from hamflow.modules.layers import Normalizer
+from hamflow.modules.observations import Normalizer
 from hamflow.modules.temperature import Temperature
 
 
 class Model(nn.Module, ABC):
     """All the networks of one agent. Methods take raw observations `[rows, size]`."""
 
-    def __init__(self, observation_size: int, actions: ActionSet, alpha: Temperature) -> None:
+    actor_network: TensorDictModule
+
+    def __init__(self, normalizer: Normalizer, actions: ActionSet, alpha: Temperature) -> None:
         super().__init__()
-        self.actions, self.alpha = actions, alpha
-        self.normalizer = Normalizer(observation_size)
+        self.actions, self.alpha, self.normalizer = actions, alpha, normalizer
 
     @property
     def temperature(self) -> float:

@@ -13,6 +13,7 @@ from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.critics import ActionValueNetwork
 from hamflow.modules.layers import relu_mlp
 from hamflow.modules.model import Model
+from hamflow.modules.observations import Normalizer
 from hamflow.modules.temperature import Temperature
 
 NOISE_PAIRS = 8
@@ -29,7 +30,7 @@ class SingleCriticModel(Model):
 
     def __init__(
         self,
-        observation_size: int,
+        normalizer: Normalizer,
         box: Box,
         scales: Scales,
         *,
@@ -41,15 +42,13 @@ class SingleCriticModel(Model):
         actor_widths: Sequence[int],
         layer_norm: bool,
     ) -> None:
-        super().__init__(observation_size, box, temperature)
+        super().__init__(normalizer, box, temperature)
         self.reference_time = reference_time
-        body = relu_mlp(observation_size, 2 * box.size, actor_widths, norm=layer_norm)
-        actor = SquashedGaussian(
-            nn.Sequential(self.normalizer, body), box, stochastic=temperature.soft
-        )
-        inputs = observation_size + box.size
+        body = relu_mlp(normalizer.size, 2 * box.size, actor_widths, norm=layer_norm)
+        actor = SquashedGaussian(nn.Sequential(normalizer, body), box, stochastic=temperature.soft)
+        inputs = normalizer.size + box.size
         critic = ActionValueNetwork(
-            self.normalizer,
+            normalizer,
             box,
             scales,
             reference_time,

@@ -66,14 +66,10 @@ class PicardLoss(TimedLoss):
         reward_scale: float = 1.0,
         literal: bool = False,
     ) -> None:
-        super().__init__(discount_rate, richardson)
+        super().__init__(discount_rate, richardson, temperature, reward_scale)
         require_positive("flow_step", flow_step)
-        require_positive("reward_scale", reward_scale)
-        if not isinstance(temperature, Temperature):
-            temperature = Temperature(temperature)
-        self.temperature, self.literal = temperature, literal
+        self.literal = literal
         self.register_buffer("flow_step", torch.tensor(float(flow_step)))
-        self.register_buffer("reward_scale", torch.tensor(float(reward_scale)))
         self.convert_to_functional(value_network, "value_network", create_target_params=True)
         self.convert_to_functional(rate_network, "rate_network")
         self.grid = None
@@ -153,12 +149,8 @@ class PicardLoss(TimedLoss):
         self, observation: Tensor, held: Tensor, heads: int
     ) -> tuple[list[Tensor], Tensor]:
         """H(q) at the actor's action and what the correction adds to it, and its log-density."""
-        choice = self._run("actor_network", self.actor_network_params, observation)
-        action = choice.get(self.tensor_keys.action)
+        action, log_prob = self._act(self.actor_network_params, observation)
         rate, *correction = self._rates(self.rate_network_params.data, observation, action, heads)
-        log_prob = torch.zeros_like(rate)
-        if self.temperature.soft:
-            log_prob = choice[self.tensor_keys.log_prob].reshape(rate.shape)
         plain = hamiltonians.sampled(rate, log_prob, held)
         added = (hamiltonians.sampled(d, log_prob, self.temperature() - held) for d in correction)
         return [plain, *added], log_prob

@@ -14,7 +14,7 @@ from hamflow.errors import SettingError, require_known, require_positive
 from hamflow.modules.layers import ActionScale
 from hamflow.modules.temperature import Temperature
 from hamflow.objectives.holds import Holds
-from hamflow.objectives.timed import TimedLoss, mean_squares, read, value_report
+from hamflow.objectives.timed import TimedLoss, first_share, mean_squares, read, value_report
 
 Target = Literal["flow", "end-rate flow", "backup", "clockless backup"]
 
@@ -81,21 +81,17 @@ class SingleCriticLoss(TimedLoss):
         reward_scale: float = 1.0,
     ) -> None:
         require_target(target, richardson)
-        super().__init__(discount_rate, richardson)
+        super().__init__(discount_rate, richardson, temperature, reward_scale)
         require_positive("reference_time", reference_time)
         require_positive("actor_share", actor_share)
-        require_positive("reward_scale", reward_scale)
         if smoothing and actions is None:
             raise SettingError("Smoothing is measured against the bounds. Pass actions=.")
-        if not isinstance(temperature, Temperature):
-            temperature = Temperature(temperature)
-        self.temperature, self.target, self.shared_noise = temperature, target, shared_noise
+        self.target, self.shared_noise = target, shared_noise
         self.reference_time, self.actor_share = reference_time, actor_share
         self.smoothing, self.bounds = smoothing, actions and ActionScale(actions)
-        self.register_buffer("reward_scale", torch.tensor(float(reward_scale)))
         self.convert_to_functional(critic_network, "critic_network", create_target_params=True)
         self.convert_to_functional(
-            actor_network, "actor_network", create_target_params=not temperature.soft
+            actor_network, "actor_network", create_target_params=not self.temperature.soft
         )
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -115,7 +111,7 @@ class SingleCriticLoss(TimedLoss):
         errors = [head - target.unsqueeze(-1) for head, target in zip(fitted, targets, strict=True)]
         losses = {"loss_critic": mean_squares(errors) / self.reward_scale**2}
 
-        observation = observation[: max(1, round(self.actor_share * len(batch)))]
+        observation = first_share(observation, self.actor_share)
         action, log_prob = self._act(self.actor_network_params, observation)
         (value,) = self._critic(self.critic_network_params.data, observation, action, 1)
         gain = hamiltonians.sampled(value.amin(-1), log_prob, alpha)
@@ -157,13 +153,6 @@ class SingleCriticLoss(TimedLoss):
         soft = [hamiltonians.sampled(value.amin(-1), log_prob, alpha)]
         soft += [d.mean(-1) for d in correction]
         return [head.reshape(shape) for head in soft], log_prob.reshape(shape)
-
-    def _act(self, params: TensorDictBase, observation: Tensor) -> tuple[Tensor, Tensor]:
-        choice = self._run("actor_network", params, observation)
-        action = choice.get(self.tensor_keys.action)
-        if not self.temperature.soft:
-            return action, torch.zeros_like(action[..., 0])
-        return action, read(choice, [self.tensor_keys.log_prob])[0].reshape(action.shape[:-1])
 
     def _critic(
         self, params: TensorDictBase, observation: Tensor, action: Tensor, heads: int

@@ -10,6 +10,7 @@ from torchrl.objectives import LossModule
 
 from hamflow import keys
 from hamflow.errors import SettingError, require_positive
+from hamflow.modules.temperature import Temperature
 from hamflow.objectives.holds import Holds
 
 
@@ -38,10 +39,21 @@ class TimedLoss(LossModule):
 
     default_keys = _AcceptedKeys
 
-    def __init__(self, discount_rate: float, richardson: bool) -> None:
+    def __init__(
+        self,
+        discount_rate: float,
+        richardson: bool,
+        temperature: float | Temperature,
+        reward_scale: float,
+    ) -> None:
         super().__init__()
         require_positive("discount_rate", discount_rate, or_zero=True)
+        require_positive("reward_scale", reward_scale)
         self.discount_rate, self.richardson = discount_rate, richardson
+        if not isinstance(temperature, Temperature):
+            temperature = Temperature(temperature)
+        self.temperature = temperature
+        self.register_buffer("reward_scale", torch.tensor(float(reward_scale)))
 
     def _forward_value_estimator_keys(self, **kwargs: Any) -> None:
         """There is no TorchRL value estimator to pass the keys on to."""
@@ -56,6 +68,14 @@ class TimedLoss(LossModule):
         network = getattr(self, name)
         with params.to_module(network, preserve_module_state=False):
             return network(inputs)
+
+    def _act(self, params: TensorDictBase, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """The actor's action and its log-density, which is 0 unless it is soft."""
+        choice = self._run("actor_network", params, observation)
+        action = choice.get(self.tensor_keys.action)
+        if not self.temperature.soft:
+            return action, torch.zeros_like(action[..., 0])
+        return action, read(choice, [self.tensor_keys.log_prob])[0].reshape(action.shape[:-1])
 
     def _holds(self, batch: TensorDictBase) -> Holds:
         """Read a flat batch."""
@@ -100,6 +120,11 @@ def read(outputs: TensorDictBase, names: list[NestedKey]) -> list[Tensor]:
                 " needed only for Richardson, which richardson=False turns off."
             )
     return [outputs.get(name) for name in names]
+
+
+def first_share(rows: Any, share: float) -> Any:
+    """That share of a batch, and at least one row."""
+    return rows[: max(1, round(share * len(rows)))]
 
 
 def mean_squares(errors: list[Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from hamflow.actions import Box
-from hamflow.errors import require_count
+from hamflow.errors import require_count, require_positive
 from hamflow.problems.problem import Problem
 from hamflow.problems.task import LinearQuadratic, Task
 
@@ -12,9 +12,14 @@ NOISE = 0.6
 ACTION_COST = 0.5
 
 
-def lq(states: int = 1) -> Task:
-    """A damped chain of `states` coupled states, every second one driven by an action."""
+def lq(states: int = 1, horizon: float | None = None) -> Task:
+    """A damped chain of `states` coupled states, every second one driven by an action.
+
+    With a `horizon`, it ends then and pays −‖x‖².
+    """
     require_count("states", states, most=1_000)
+    if horizon is not None:
+        require_positive("horizon", horizon)
     identity = torch.eye(states, dtype=torch.float64)
     above = torch.ones(states - 1, dtype=torch.float64).diag(1)
     dynamics, control = above - above.T - 0.5 * identity, identity[:, ::2]
@@ -32,11 +37,15 @@ def lq(states: int = 1) -> Task:
     def start(count: int, generator: Generator) -> Tensor:
         return torch.randn(count, states, generator=generator)
 
+    def terminal_reward(state: Tensor) -> Tensor:
+        return -state.square().sum(-1)
+
+    box, costs = Box((-5.0,) * size, (5.0,) * size), ACTION_COST * identity[:size, :size]
+    ending = terminal_reward if horizon else None
     return Task(
-        Problem(drift, diffusion, reward_rate, start, Box((-5.0,) * size, (5.0,) * size)),
-        LinearQuadratic(
-            dynamics, control, NOISE * identity, identity, ACTION_COST * identity[:size, :size]
-        ),
+        Problem(drift, diffusion, reward_rate, start, box, terminal_reward=ending),
+        LinearQuadratic(dynamics, control, NOISE * identity, identity, costs, identity),
+        horizon=horizon,
         temperature=0.2,
         value_states=start,
         return_states=start,

@@ -17,6 +17,8 @@ class LinearQuadratic:
     noise: Tensor
     state_cost: Tensor
     action_cost: Tensor
+    terminal_cost: Tensor | None = None
+    """G, where g = −XᵀGX is paid at a horizon."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,5 @@ class Task:
     discount_rate: float = 0.8
     clock: Clock = Uniform(0.02, 0.1)  # noqa: RUF009 (clocks are frozen)
     episode_duration: float = 2.0
+    horizon: float | None = None
+    """When the problem ends, if it does. It then takes the place of `episode_duration`."""

@@ -1,6 +1,6 @@
 """Exact solvers that judge a learner, and share no code with it."""
 
-from hamflow.errors import require_positive
+from hamflow.errors import SettingError, require_positive
 from hamflow.problems import LinearQuadratic, Task
 from hamflow.reference.grid_solution import GridSolution
 from hamflow.reference.refinement import AccuracyError, refine
@@ -16,8 +16,10 @@ def solve(task: Task, temperature: float = 0.0, *, tolerance: float = 0.002) -> 
     A grid is refined until its measured error, as a share of V's range, is under `tolerance`.
     """
     require_positive("temperature", temperature, or_zero=True)
-    require_positive("discount_rate", task.discount_rate)
+    require_positive("discount_rate", task.discount_rate, or_zero=task.horizon is not None)
     require_positive("tolerance", tolerance)
     if isinstance(task.structure, LinearQuadratic):
         return RiccatiSolution(task, task.structure, temperature)
+    if task.horizon is not None:
+        raise SettingError("Only a linear-quadratic task can be solved with a horizon. Remove it.")
     return GridSolution(task, temperature, refine(task, task.structure, temperature, tolerance))

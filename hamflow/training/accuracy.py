@@ -1,6 +1,7 @@
 """How far an agent is from the exact solution of a built-in task."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -25,8 +26,9 @@ class Judge:
     def __init__(self, task: Task, temperature: float) -> None:
         self.task, self.temperature = task, temperature
         self.solution = reference.solve(task, temperature)
-        self.states = task.value_states(STATES, Generator().manual_seed(0))
-        self.observations = task.problem.observe(self.states)
+        states = task.value_states(STATES, Generator().manual_seed(0))
+        self.states = self._timed(states, torch.linspace(0, task.horizon or 0, STATES))
+        self.observations = self._observe(self.states)
         self.values = self.solution.value(self.states)
         low, high = self.values.quantile(torch.tensor([task.value_tail, 1 - task.value_tail]))
         self.value_range = (high - low).item()
@@ -53,7 +55,7 @@ class Judge:
     def return_gap(self, agent: Agent) -> float:
         """|J_ref − J|/(J_ref − J_zero), all three under the same noise."""
         best, idle = self._yardsticks
-        earned = self._discounted_return(lambda x: agent.act(self.task.problem.observe(x)))
+        earned = self._discounted_return(lambda x: agent.act(self._observe(x)))
         return abs(best - earned) / (best - idle)
 
     def total_variation(self, agent: Agent) -> float:
@@ -77,15 +79,23 @@ class Judge:
     @torch.inference_mode()
     def _discounted_return(self, policy: Callable[[Tensor], Tensor]) -> float:
         problem = dataclasses.replace(self.task.problem, initial_state=self.task.return_states)
-        system = SDESimulator(problem, HOLD, EPISODE_DURATION)
+        horizon, beta = self.task.horizon, self.task.discount_rate
+        length = horizon or EPISODE_DURATION
+        system = SDESimulator(problem, HOLD, length, terminates=horizon is not None)
         system.allocate(EPISODES, Generator().manual_seed(2))
         system.restart(torch.ones(EPISODES, dtype=torch.bool))
-        duration = torch.full((EPISODES,), HOLD, dtype=torch.float64)
-        rewards = torch.stack(
-            [
-                system.hold(policy(system.state), duration).reward.mean()
-                for _ in range(round(EPISODE_DURATION / HOLD))
-            ]
-        )
-        times = HOLD * (torch.arange(len(rewards)) + 0.5)
-        return (rewards.double() * torch.exp(-self.task.discount_rate * times)).sum().item()
+        duration, total = torch.full((EPISODES,), HOLD, dtype=torch.float64), 0.0
+        for step in range(math.ceil(length / HOLD - 1e-6)):
+            hold = system.hold(policy(self._timed(system.state, system.elapsed)), duration)
+            middle = step * HOLD + hold.duration[0].item() / 2
+            total += (hold.reward - hold.lump).mean().item() * math.exp(-beta * middle)
+        return total + hold.lump.mean().item() * math.exp(-beta * length)
+
+    def _timed(self, state: Tensor, elapsed: Tensor) -> Tensor:
+        """With a horizon, the elapsed time is part of the reference's state."""
+        return torch.cat([state, elapsed[:, None].to(state)], -1) if self.task.horizon else state
+
+    def _observe(self, state: Tensor) -> Tensor:
+        if self.task.horizon is None:
+            return self.task.problem.observe(state)
+        return self._timed(self.task.problem.observe(state[:, :-1]), state[:, -1])

@@ -4,10 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from torchrl.collectors import Collector
-from torchrl.data import RandomSampler, ReplayBuffer
 
 from hamflow import seeds
-from hamflow.data import DurationSampler, PackedStorage, Windows
 from hamflow.envs import TimedEnv
 from hamflow.training.agent import Agent
 from hamflow.training.loop import Probe, fit
@@ -45,14 +43,8 @@ def train(
             frames_per_batch=frames,
             total_frames=resolved.total_decisions,
             init_random_frames=-(-resolved.warmup // frames) * frames,
-            postproc=Windows(float(resolved.window)) if resolved.window else None,
             track_traj_ids=False,
             auto_register_policy_transforms=False,
         )
-    replay = ReplayBuffer(
-        storage=PackedStorage(resolved.replay_capacity, midpoints=resolved.richardson),
-        sampler=DurationSampler() if resolved.duration_sampling else RandomSampler(),
-        collate_fn=lambda batch: batch,
-    )
     loss = resolved.loss(agent.model, agent.system)
-    return fit(agent, collector, replay, loss, out=out, probe=probe, progress=progress)
+    return fit(agent, collector, resolved.replay(), loss, out=out, probe=probe, progress=progress)

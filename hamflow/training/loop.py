@@ -5,6 +5,7 @@ import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from torchrl.collectors import Collector
@@ -14,10 +15,12 @@ from tqdm import tqdm
 
 from hamflow import keys, seeds
 from hamflow.algorithms import Settings
+from hamflow.data import WindowReplay
 from hamflow.errors import DivergenceError
 from hamflow.training.agent import Agent
 from hamflow.training.compiler import has_compiler
 from hamflow.training.evaluation import evaluate
+from hamflow.training.gradient_noise import noise_to_signal
 from hamflow.training.products import supported
 from hamflow.training.run_folder import RunFolder
 from hamflow.training.threads import threads
@@ -89,6 +92,10 @@ def fit(
                     **outputs,
                     **(probe(agent) if probe else {}),
                 }
+                if settings.gradient_noise:
+                    with seeds.seeded(settings.seed, f"gradient noise {due}"):
+                        sample = partial(replay.sample, settings.batch_size)
+                        row["noise_to_signal"] = noise_to_signal(loss, sample)
                 bar.set_postfix_str(f"return {result.integrated_return:.4g}")
                 if folder:
                     folder.log(row)
@@ -112,14 +119,13 @@ def _rounds(
     decisions, outputs = 0, {}
     for batch in collector:
         transitions = batch.reshape(-1)
-        replay.extend(transitions)
+        replay.extend(batch if isinstance(replay, WindowReplay) else transitions)
         watchdog.include(transitions)
         if settings.normalize and decisions < NORMALIZING_SHARE * collector.total_frames:
             agent.model.normalizer.include(transitions.get(keys.OBSERVATION))
         decisions += len(transitions)
         settings.anneal(agent.model, decisions / collector.total_frames)
-        learning = max(0, decisions - settings.warmup)
-        due = settings.updates * learning // (collector.total_frames - settings.warmup)
+        due = settings.updates_due(decisions, collector.total_frames)
         while owed := due - update.count:
             count = min(owed, max(1, ROWS_AT_ONCE // settings.batch_size))
             outputs = update(replay.sample(count * settings.batch_size))

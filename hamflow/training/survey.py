@@ -22,10 +22,11 @@ RUNAWAY_LANES = 4
 def survey(env: TimedEnv, discount_rate: float, seed: int) -> tuple[TensorDictBase, Runaway | None]:
     """Typical transitions and, if the system runs away under uniform actions, where it does."""
     stream = seeds.stream(seed, "survey")
+    if horizon := env.simulator.horizon:
+        # Only a whole episode shows the terminal reward, so long ones get fewer lanes.
+        lanes = int(LANES * MOST_STEPS * env.mean_duration / horizon)
+        return _roll(env.spawn(min(LANES, max(4, lanes)), stream), lambda _, ended: ended), None
     probe = env.spawn(LANES, stream)
-    if env.simulator.horizon:
-        # Only a whole episode shows the terminal reward.
-        return _roll(probe, lambda steps, ended: ended), None
     early_steps = math.ceil(EARLY_SHARE / (discount_rate * env.mean_duration))
     early = _roll(probe, lambda steps, ended: steps >= min(early_steps, MOST_STEPS))
     limits = Runaway.beyond(*_outcome(early), discount_rate)

@@ -39,7 +39,7 @@ def test_windows_are_used_only_where_the_task_or_the_user_asks():
         ("picard", {"window": 0.3, "richardson": False}, "grid of actions"),
         ("ct_sac", {"window": 0.3, "richardson": True}, "richardson needs one action"),
         ("sac", {"window": 0.3, "target": "clockless backup"}, "ignores the clock"),
-        ("ct_sac", {"window": 20}, "only 64 holds"),
+        ("ct_sac", {"window": 20}, "not in steps"),
         ("sac", {"richardson": True}, "corrects a flow"),
         ("ct_sac", {"target_entropy": "auto"}, "nats for each action"),
         ("ct_sac", {"warmup": 10**6}, "more decisions"),

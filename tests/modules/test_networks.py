@@ -11,7 +11,8 @@ from hamflow.actions import Box, Choices
 from hamflow.modules.actors import SquashedGaussian, squashed_log_prob
 from hamflow.modules.critics import RateNetwork
 from hamflow.modules.grid import ActionGrid
-from hamflow.modules.layers import Normalizer, mlp
+from hamflow.modules.layers import mlp
+from hamflow.modules.observations import Normalizer
 
 BOX = Box((-1.0, 10.0), (3.0, 11.0))
 

@@ -74,3 +74,32 @@ def test_choices_are_refused():
     problem = dataclasses.replace(lq().problem, actions=Choices(2))
     with pytest.raises(SettingError, match="has real actions"):
         solve(dataclasses.replace(lq(), problem=problem))
+
+
+def test_with_a_horizon_the_solution_meets_its_terminal_reward_and_its_equation():
+    task = lq(3, horizon=2.0)
+    solution, problem = solve(task, 0.0), task.problem
+    states = torch.randn(6, 3, dtype=torch.float64)
+
+    def value(state, time):
+        return solution.value(torch.cat([state, torch.full_like(state[:, :1], time)], 1))
+
+    torch.testing.assert_close(value(states, 2.0), problem.terminal_reward(states))
+    timed = torch.cat([states, torch.full((6, 1), 1.7)], 1).double()
+    now, action = timed[0, -1].item(), torch.randn(6, 2, dtype=torch.float64)
+    drift = 1e-4 * problem.drift(states, action)
+    change = (value(states + drift, now + 1e-4) - value(states - drift, now - 1e-4)) / 2e-4
+    for nudge in 0.6 * torch.eye(3):
+        change += (value(states + nudge, now) + value(states - nudge, now)) / 2 - value(states, now)
+    rate = problem.reward_rate(states, action) + change - 0.8 * value(states, now)
+    torch.testing.assert_close(solution.advantage_rate(timed, action), rate, atol=1e-4, rtol=0)
+    assert solution.advantage_rate(timed, solution.act(timed)).abs().max() < 1e-12
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.2])
+def test_far_from_its_horizon_the_solution_is_the_steady_one(temperature):
+    states = torch.randn(5, 2, dtype=torch.float64)
+    early = solve(lq(2, horizon=30.0), temperature).value(
+        torch.cat([states, torch.zeros(5, 1)], 1)
+    )
+    torch.testing.assert_close(early, solve(lq(2), temperature).value(states))

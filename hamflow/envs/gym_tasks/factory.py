@@ -67,7 +67,10 @@ def make(
         "noise_kind": noise_kind,
         "episode_duration": horizon,
     }
-    return TimedEnv(simulator, clock, lanes, seed, Origin(name, recipe, dict(TRAINING[name])))
+    defaults = dict(TRAINING[name])
+    defaults["decisions"] = round(defaults.pop("simulated_time") / _mean(clock))
+    origin = Origin(name, recipe, defaults, preset=None if is_pendulum else "robot")
+    return TimedEnv(simulator, clock, lanes, seed, origin)
 
 
 def _number(name: str, given: Any, default: float, *, or_zero: bool = False) -> float:

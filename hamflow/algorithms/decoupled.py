@@ -1,0 +1,46 @@
+"""The networks of the algorithms that keep V and q apart."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from hamflow.algorithms.base import Settings
+from hamflow.envs import TimedEnv
+from hamflow.errors import require_known
+from hamflow.modules.decoupled import Bodies
+from hamflow.modules.layers import mlp, relu_mlp
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoupled(Settings):
+    """Settings with one network for V and another for q."""
+
+    network: Literal["gated", "relu", "plain"] = "gated"
+    """Gated layers fit smooth values best. Normalised ReLU layers stay stable through contacts.
+    "plain" is ReLU layers without normalisation, and an actor as wide as the critics."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_known("network", self.network, ("gated", "relu", "plain"))
+
+    @classmethod
+    def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
+        presets = super().presets(env)
+        presets["robot"]["network"] = "relu"
+        return presets
+
+    def _bodies(self, lookahead: float, step: float) -> Bodies:
+        """The layers, for a V that one transition of about `step` moves."""
+        width, depth = self.width, self.depth
+        if self.network == "gated":
+            critic = partial(mlp, width=width, depth=depth)
+            return Bodies(critic, partial(critic, depth=depth - 1 or 1), lookahead, joint=False)
+        norm = self.network == "relu"
+        return Bodies(
+            partial(relu_mlp, widths=[width] * depth, norm=norm),
+            partial(relu_mlp, widths=[min(width, 128) if norm else width] * depth, norm=norm),
+            # These layers shake their output at every step, and an estimate of q magnifies that.
+            math.sqrt(lookahead * step),
+            joint=True,
+        )

@@ -1,0 +1,151 @@
+"""What CT-DDPG, DAU and q-learning share."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from hamflow.algorithms.actor import WithActor, box_of
+from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
+from hamflow.algorithms.decoupled import Decoupled
+from hamflow.data import WindowReplay
+from hamflow.envs import TimedEnv
+from hamflow.envs.gym_tasks import GYM_TASKS
+from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.modules.decoupled import CentredModel, DecoupledModel
+from hamflow.modules.model import Model
+from hamflow.modules.temperature import Temperature
+from hamflow.objectives import MartingaleLoss
+
+
+@dataclass(frozen=True, kw_only=True)
+class Martingale(WithActor, Decoupled):
+    """V, q and an actor, fitted along windows of replay by the martingale loss."""
+
+    batch_size: int = 512
+    """Windows in each update."""
+    learning_rate: float = 5e-3
+    """Adam's peak rate."""
+    decisions_per_update: float = 200.0
+    """Sets the number of updates, unless that is given."""
+    duration_sampling: bool = False
+    """Whether a window's first row is drawn in proportion to its duration, or uniformly."""
+    richardson: bool = False
+    """Not available here: a window holds several actions."""
+    window: float | Literal["auto"] = "auto"
+    """In time units. A window goes on until it has lasted longer than this, so 0 gives single
+    holds. "auto" makes windows last about the response time."""
+    least_holds: int = 1
+    """The fewest holds in a window, where `most_holds` is given."""
+    most_holds: int = 0
+    """If not 0, windows are a uniform number of holds up to this, whatever time those take."""
+    pieces: int = 3
+    """At how many holds of a window q is evaluated. Beyond that, random holds stand for the others,
+    so that an update costs the same on any clock."""
+    every_q: bool = False
+    """Whether gradients reach every q in a window, as published. Under replay that is biased."""
+    terminal_weight: float = 0.002
+    """The weight of the loss that holds V to the terminal reward on stored final states."""
+    side_share: float = 0.125
+    """The share of each batch that the terminal loss and q-learning's constraint use."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.richardson:
+            raise SettingError("The martingale loss has no Richardson correction. Use picard.")
+        require_count("most_holds", self.most_holds, least=0)
+        require_count("least_holds", self.least_holds, most=self.most_holds or 2**62)
+        require_count("pieces", self.pieces, most=1_024)
+        require_positive("terminal_weight", self.terminal_weight, or_zero=True)
+        require_positive("side_share", self.side_share)
+        require_share("side_share", self.side_share)
+
+    @classmethod
+    def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
+        pendulum, task = env.origin.name == "Pendulum-v1", GYM_TASKS.get(env.origin.name or "")
+        small_step = task is not None and env.mean_duration < task.usual_step / 2
+        paper: dict[str, Any] = {
+            "every_q": True,
+            "network": "plain",
+            "depth": 2,
+            "width": 64 if pendulum else 400,
+            "time_features": "phase",
+            "learning_rate": 3e-3 if pendulum else 3e-4,
+            "batch_size": 256,
+            "polyak_rate": 0.005,
+            "lanes": 8,
+            "updates": 0,
+            "decisions_per_update": 40.0 if small_step else 8.0,
+            "actor_share": 1.0,
+            "side_share": 1.0,
+            "correlation_time": 0.0,
+            "precision": "float32",
+            "decay": False,
+            "normalize": False,
+        }
+        if cls.window:
+            paper |= {"least_holds": 2, "most_holds": 10, "pieces": 10}
+        presets = super().presets(env) | {"paper": paper}
+        presets["robot"]["window"] = cls.window
+        return presets
+
+    def resolve(self, system: System) -> Self:
+        box_of(system)
+        sized = self._sized(system, 2_000_000, 1_024)
+        window = 0.0 if self.most_holds else self._window(system, None)
+        several = self.most_holds > 1 or window > 0
+        if several and self.pieces == 1:
+            raise SettingError("pieces is 1, which covers one hold. Pass 2 or more, or window=0.")
+        return replace(
+            sized,
+            updates=sized._updates(),
+            window=window,
+            pieces=min(self.pieces, self.most_holds or self.pieces) if several else 1,
+            polyak_rate=self.polyak_rate or self._polyak_rate(system, window),
+            width=self.width or 48,
+            correlation_time=self._correlation_time(self._response_time(system)),
+        )
+
+    def replay(self) -> WindowReplay:
+        return WindowReplay(
+            self.replay_capacity,
+            float(self.window),
+            holds=(self.least_holds, self.most_holds) if self.most_holds else None,
+            pieces=self.pieces,
+            sampler=self._sampler(),
+        )
+
+    def model(self, system: System) -> DecoupledModel:
+        return (DecoupledModel if self.fixed_temperature else CentredModel)(
+            self._normalizer(system),
+            system.actions,
+            system.scales,
+            self._bodies(system.scales.lookahead, self._span(system, float(self.window))),
+            temperature=Temperature(self.fixed_temperature),
+        )
+
+    def loss(self, model: Model, system: System) -> MartingaleLoss:
+        hold = system.scales.mean_duration
+        return MartingaleLoss(
+            model.value_network,
+            model.rate_network,
+            model.actor_network,
+            discount_rate=self.discount_rate,
+            temperature=self.fixed_temperature,
+            every_q=self.every_q,
+            terminal_weight=self.terminal_weight,
+            actor_share=self.actor_share,
+            side_share=self.side_share,
+            reward_scale=system.scales.reward_spread,
+            time_scale=math.sqrt(hold * self._span(system, float(self.window))),
+        )
+
+    def _span(self, system: System, window: float) -> float:
+        """About how long a window lasts."""
+        holds = (self.least_holds + self.most_holds) / 2 if self.most_holds else 1
+        return window + holds * system.scales.mean_duration
+
+    def _polyak_rate(self, system: System, window: float) -> float:
+        """V moves by a window's span at each step of its target, so short ones take more steps."""
+        return min(
+            1.0, BRISK_POLYAK_RATE * self._response_time(system) / self._span(system, window)
+        )
