@@ -12,6 +12,9 @@ from typing import Any
 import hamflow
 from hamflow.errors import HamflowError, SettingError, require_known
 
+TASK_OPTIONS = {"states": int, "horizon": float, "step": float, "noise": float, "noise_kind": str}
+"""The arguments of `hamflow.make` that `hamflow train` takes as flags."""
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
@@ -35,7 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flag = command("train", _train, add_help=False)
     flag("algorithm", nargs="?")
     flag("--env")
-    flag("--states", type=int)
+    for option, kind in TASK_OPTIONS.items():
+        flag(f"--{option.replace('_', '-')}", type=kind, default=argparse.SUPPRESS)
     flag("--preset")
     flag("--discount-rate", "--discount_rate", type=float)
     flag("--out")
@@ -84,26 +88,27 @@ def _compare(env: str, states: int | None, **settings: Any) -> None:
     from hamflow.report.comparison import table
     from hamflow.training.comparison import compare
 
-    print(table(compare(env, task_options=_task_options(states), **settings)))
+    print(
+        table(compare(env, task_options={} if states is None else {"states": states}, **settings))
+    )
 
 
 def _train(
     algorithm: str | None,
     env: str | None,
-    states: int | None,
     preset: str | None,
     discount_rate: float | None,
     out: str | None,
     settings: list[str],
+    **task_options: Any,
 ) -> None:
     """Train an agent. `hamflow train ALGORITHM --help` lists its settings."""
     usage = "hamflow train ALGORITHM --env NAME|module:function [--preset NAME] [--out DIR]"
+    usage += "".join(f" [--{option.replace('_', '-')} X]" for option in TASK_OPTIONS)
     wants_help = bool({"-h", "--help"} & set(settings))
     algorithms = hamflow.algorithms.ALGORITHMS
     if algorithm is None or (env is None and not wants_help):
-        message = (
-            f"usage: {usage} [--states N] [SETTINGS]\nALGORITHM is one of: {', '.join(algorithms)}"
-        )
+        message = f"usage: {usage} [SETTINGS]\nALGORITHM is one of: {', '.join(algorithms)}"
         if not wants_help:
             raise SettingError(f"train needs an algorithm and an environment.\n{message}")
         print(message)
@@ -116,7 +121,7 @@ def _train(
 
     require_known("algorithm", algorithm, algorithms)
     kind = algorithms[algorithm]
-    made = None if env is None else _environment(env, states)
+    made = None if env is None else _environment(env, **task_options)
     default: Any = tyro.MISSING_NONPROP
     if made is not None and not (wants_help and "discount_rate" not in made.origin.defaults):
         # It is parsed first, because settings cannot be made without it.
@@ -167,16 +172,16 @@ def _saved_run(
     from hamflow.training import run_folder
 
     agent = hamflow.load(folder)
-    made = run_folder.load_env(folder) if env is None else _environment(env, None)
+    made = run_folder.load_env(folder) if env is None else _environment(env)
     regular = hamflow.clocks.Regular(made.simulator.regular_duration)
     return agent, made, regular if clock == "regular" else None
 
 
-def _environment(name: str, states: int | None) -> "hamflow.envs.TimedEnv":
+def _environment(name: str, **options: Any) -> "hamflow.envs.TimedEnv":
     if ":" not in name:
-        return hamflow.make(name, **_task_options(states))
-    if states is not None:
-        raise SettingError(f"--states is an option of lq, not of {name}. Leave it out.")
+        return hamflow.make(name, **options)
+    if options:
+        raise SettingError(f"Only built-in tasks take {', '.join(options)}. Leave that out.")
     module, _, function = name.partition(":")
     sys.path.insert(0, str(Path.cwd()))
     try:
@@ -189,7 +194,3 @@ def _environment(name: str, states: int | None) -> "hamflow.envs.TimedEnv":
     env = make_env()
     hamflow.training.preparation.require_env(env)
     return env
-
-
-def _task_options(states: int | None) -> dict[str, Any]:
-    return {} if states is None else {"states": states}

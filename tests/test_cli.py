@@ -1,6 +1,8 @@
 import json
+import runpy
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -89,10 +91,33 @@ def test_a_preset_on_a_user_s_own_equations(tmp_path, monkeypatch, sde, capsys):
     assert (settings.discount_rate, settings.width, settings.batch_size) == (0.1, 256, 32)
 
 
-@pytest.mark.parametrize("algorithm", ["ct_sac", "ct_td3"])
-def test_a_locomotion_recipe_trains_the_same_agent_as_the_library(algorithm, tmp_path):
-    flags = ["--decisions", "2048", "--seed", "1", "--out", tmp_path]
-    subprocess.run([sys.executable, f"recipes/{algorithm}.py", *flags], cwd=ROOT, check=True)
-    agent = hamflow.train(algorithm, hamflow.make("cheetah-run"), decisions=2048, seed=1)
-    observations = torch.randn(9, 17)
+@pytest.mark.parametrize(
+    ("algorithm", "name", "options", "budget"),
+    [
+        ("ct_sac", "cheetah-run", {}, {"decisions": 512}),
+        ("ct_td3", "cheetah-run", {}, {"decisions": 512}),
+        ("ct_ddpg", "Pendulum-v1", {"step": 0.05, "noise": 1.0}, {"decisions": 2048, "updates": 9}),
+    ],
+)
+def test_a_recipe_trains_the_same_agent_as_the_library(
+    algorithm, name, options, budget, tmp_path, monkeypatch
+):
+    flags = [f"--{flag}={value}" for flag, value in (options | budget).items()]
+    monkeypatch.setattr(sys, "argv", ["recipe", *flags, "--seed=1", f"--out={tmp_path}"])
+    monkeypatch.syspath_prepend(ROOT / "recipes")
+    # Short episodes, because evaluations would take most of the time.
+    monkeypatch.setattr(hamflow, "make", partial(hamflow.make, episode_duration=0.3))
+    runpy.run_path(str(ROOT / "recipes" / f"{algorithm}.py"), run_name="__main__")
+    agent = hamflow.train(algorithm, hamflow.make(name, **options), seed=1, **budget)
+    observations = torch.randn(9, agent.system.observation_size)
     assert torch.equal(hamflow.load(tmp_path).act(observations), agent.act(observations))
+
+
+def test_a_task_s_options_are_flags_and_are_remembered(tmp_path, capsys):
+    task = ["--env", "Pendulum-v1", "--step", "0.1", "--noise", "0.5"]
+    assert main(["train", "dau", *task, "--out", str(tmp_path), *TINY]) == 0
+    capsys.readouterr()
+    assert main(["eval", str(tmp_path), "--episodes", "2", "--json"]) == 0
+    env = hamflow.make("Pendulum-v1", step=0.1, noise=0.5)
+    expected = hamflow.evaluate(hamflow.load(tmp_path), env, 2).integrated_return
+    assert json.loads(capsys.readouterr().out)["integrated_return"] == expected

@@ -152,8 +152,8 @@ class Settings(ABC):
 
     @property
     def decisions_per_round(self) -> int:
-        """The `frames_per_batch` of the collector. Few lanes take longer rounds."""
-        return self.lanes * (64 if self.lanes <= 64 and self.window else 16)
+        """The `frames_per_batch` of the collector."""
+        return self.lanes * 16
 
     @property
     def total_decisions(self) -> int:
@@ -222,12 +222,15 @@ class Settings(ABC):
         scales = system.scales
         return max(scales.mean_duration, self.response_time or 0.05 * scales.lookahead)
 
+    def _usual_window(self, system: System) -> float:
+        return self._response_time(system) - system.scales.mean_duration
+
     def _window(self, system: System, obstacle: str | None) -> float:
         """The span of windows. An `obstacle` is a reason why this algorithm can have none."""
         if self.richardson:
             obstacle = "richardson needs one action throughout a transition"
         if self.window == "auto":
-            return 0.0 if obstacle else self._response_time(system) - system.scales.mean_duration
+            return 0.0 if obstacle else self._usual_window(system)
         if self.window and obstacle:
             raise SettingError(f"window is {self.window}, but {obstacle}. Pass window=0.")
         if self.window > 10 * (lookahead := system.scales.lookahead):

@@ -21,11 +21,11 @@ from hamflow.objectives import MartingaleLoss
 class Martingale(WithActor, Decoupled):
     """V, q and an actor, fitted along windows of replay by the martingale loss."""
 
-    batch_size: int = 512
+    batch_size: int = 256
     """Windows in each update."""
-    learning_rate: float = 5e-3
+    learning_rate: float = 8e-3
     """Adam's peak rate."""
-    decisions_per_update: float = 200.0
+    decisions_per_update: float = 125.0
     """Sets the number of updates, unless that is given."""
     duration_sampling: bool = False
     """Whether a window's first row is drawn in proportion to its duration, or uniformly."""
@@ -33,12 +33,12 @@ class Martingale(WithActor, Decoupled):
     """Not available here: a window holds several actions."""
     window: float | Literal["auto"] = "auto"
     """In time units. A window goes on until it has lasted longer than this, so 0 gives single
-    holds. "auto" makes windows last about the response time."""
+    holds. "auto" is twice the response time."""
     least_holds: int = 1
     """The fewest holds in a window, where `most_holds` is given."""
     most_holds: int = 0
     """If not 0, windows are a uniform number of holds up to this, whatever time those take."""
-    pieces: int = 3
+    pieces: int = 2
     """At how many holds of a window q is evaluated. Beyond that, random holds stand for the others,
     so that an update costs the same on any clock."""
     every_q: bool = False
@@ -53,7 +53,11 @@ class Martingale(WithActor, Decoupled):
         if self.richardson:
             raise SettingError("The martingale loss has no Richardson correction. Use picard.")
         require_count("most_holds", self.most_holds, least=0)
-        require_count("least_holds", self.least_holds, most=self.most_holds or 2**62)
+        require_count("least_holds", self.least_holds)
+        if self.least_holds > max(1, self.most_holds):
+            raise SettingError(
+                f"least_holds is {self.least_holds}. Pass as many most_holds or more."
+            )
         require_count("pieces", self.pieces, most=1_024)
         require_positive("terminal_weight", self.terminal_weight, or_zero=True)
         require_positive("side_share", self.side_share)
@@ -90,7 +94,7 @@ class Martingale(WithActor, Decoupled):
 
     def resolve(self, system: System) -> Self:
         box_of(system)
-        sized = self._sized(system, 2_000_000, 1_024)
+        sized = self._sized(system, 1_000_000, 1_024)
         window = 0.0 if self.most_holds else self._window(system, None)
         several = self.most_holds > 1 or window > 0
         if several and self.pieces == 1:
@@ -138,6 +142,10 @@ class Martingale(WithActor, Decoupled):
             reward_scale=system.scales.reward_spread,
             time_scale=math.sqrt(hold * self._span(system, float(self.window))),
         )
+
+    def _usual_window(self, system: System) -> float:
+        """The later q take exploration out of the target, so a longer window biases nothing."""
+        return 2 * self._response_time(system)
 
     def _span(self, system: System, window: float) -> float:
         """About how long a window lasts."""

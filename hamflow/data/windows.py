@@ -103,13 +103,13 @@ class WindowReplay(ReplayBuffer):
         else:
             span = math.inf
             room = room.minimum(torch.randint(self.holds[0] - 1, self.holds[1], first.shape))
-        before = self._before[first]
-        further = self._reach(first, room, before[:, TIME] + span)
+        before = self._totals_before(first)
+        further = self._reach(first, room, before[:, TIME] + span, before[:, STOPS])
         last = self._ahead(first, further)
 
         after = self.storage.get(last).get("next")
         own = torch.cat([after.get(keys.DURATION), after.get(keys.REWARD)], -1)
-        ends = self._before[last, :STOPS] + own
+        ends = self._totals_before(last)[:, :STOPS] + own
         duration, reward = (ends - before[:, :STOPS]).float().split(1, -1)
         after.update({keys.DURATION: duration, keys.REWARD: reward})
         # A midpoint belongs to one hold.
@@ -149,15 +149,19 @@ class WindowReplay(ReplayBuffer):
         self._finals = torch.zeros(0, dtype=torch.long)
         self._written, self._shortest = 0, math.inf
 
+    def _totals_before(self, index: Tensor) -> Tensor:
+        # Several times as fast as indexing.
+        return self._before.index_select(0, index.flatten()).unflatten(0, index.shape)
+
     def _ahead(self, index: Tensor, steps: Tensor) -> Tensor:
         return (index + steps * len(self._totals)) % self.storage.max_size
 
-    def _reach(self, index: Tensor, room: Tensor, moment: Tensor) -> Tensor:
+    def _reach(self, index: Tensor, room: Tensor, moment: Tensor, stops: Tensor) -> Tensor:
         """How many of the `room` holds after `index` begin before `moment` and any stop."""
-        steps, stops = torch.zeros_like(index), self._before[index, STOPS]
+        steps = torch.zeros_like(index)
         for power in reversed(range(int(room.max()).bit_length())):
             further = (steps + 2**power).minimum(room)
-            before = self._before[self._ahead(index, further)]
+            before = self._totals_before(self._ahead(index, further))
             inside = (before[..., TIME] < moment) & (before[..., STOPS] == stops)
             steps = torch.where(inside, further, steps)
         return steps
@@ -168,10 +172,12 @@ class WindowReplay(ReplayBuffer):
         later = 1 + torch.arange(self.pieces) * further // max(1, self.pieces - 1)
         edges = torch.cat([torch.zeros_like(first), later], 1)
         index = self._ahead(first, edges.minimum(further))
-        totals = torch.where((edges > further)[..., None], ends[:, None], self._before[index, :2])
+        totals, stops = self._totals_before(index).split(STOPS, -1)
+        totals = torch.where((edges > further)[..., None], ends[:, None], totals)
         amounts, index = totals.diff(dim=1), index[:, :-1]
         moment = totals[:, :-1, TIME] + amounts[..., TIME] * torch.rand(index.shape)
-        chosen = self._ahead(index, self._reach(index, (edges.diff() - 1).clamp(min=0), moment))
+        room = (edges.diff() - 1).clamp(min=0)
+        chosen = self._ahead(index, self._reach(index, room, moment, stops[:, :1, 0]))
         rows = self.storage.get(chosen.flatten())
         entries = {
             k: rows.get(k).unflatten(0, index.shape) for k in (keys.OBSERVATION, keys.ACTION)

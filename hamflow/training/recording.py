@@ -34,7 +34,7 @@ def record(
     # Asked by attribute, because the class cannot be imported without dm_control.
     if not hasattr(env.simulator, "traced"):
         raise SettingError(
-            f"{env.origin.name or 'This environment'} has no bodies to draw. Videos are of DeepMind"
+            f"{env.origin.name or 'This environment'} cannot be filmed. Videos are of DeepMind"
             " Control tasks, such as cheetah-run; for equations, plot agent.value and agent.act."
         )
     video = VideoFile(Path(file), width, height, frame_rate, overwrite)

@@ -56,13 +56,14 @@ def on_clock(name: str, flow: str, clock: clocks.Clock, duration: float, **setti
     return judge.measure(agent) | {"rate_error": judge.rate_error(agent)}
 
 
-def single_critic(algorithm: str, name: str, seed: int) -> Row:
+def with_defaults(algorithm: str, name: str, seed: int, **options: float) -> Row:
     """An algorithm with its defaults, judged at the temperature at which it ends."""
     torch.set_num_threads(1)
     started = time.perf_counter()
-    agent = hamflow.train(algorithm, hamflow.make(name), seed=seed, progress=False)
+    agent = hamflow.train(algorithm, hamflow.make(name, **options), seed=seed, progress=False)
     seconds = time.perf_counter() - started
-    return Judge(task_named(name), agent.model.temperature).measure(agent) | {"seconds": seconds}
+    judge = Judge(task_named(name, **options), agent.model.temperature)
+    return judge.measure(agent) | {"rate_error": judge.rate_error(agent), "seconds": seconds}
 
 
 def in_other_units(flow: str, seed: int) -> Row:
@@ -129,10 +130,21 @@ STUDIES = {
     ),
     "single-critic": (
         {
-            f"{algorithm}, {name}, seed {seed}": partial(single_critic, algorithm, name, seed)
+            f"{algorithm}, {name}, seed {seed}": partial(with_defaults, algorithm, name, seed)
             for seed in (3, 4, 5)
             for algorithm in ("ct_sac", "ct_td3")
             for name in ("pendulum", "lq")
+        },
+        2,
+    ),
+    "martingale": (
+        {
+            f"{label}, seed {seed}": partial(with_defaults, "ct_ddpg", name, seed, **options)
+            for seed in range(3, 8)
+            for label, name, options in (
+                ("pendulum", "pendulum", {}),
+                ("lq with a horizon", "lq", {"horizon": 2.0}),
+            )
         },
         2,
     ),

@@ -1,9 +1,11 @@
 """A file of finished measurements, so that a benchmark resumes where it stopped."""
 
+import argparse
 import json
 import multiprocessing
 import re
 from collections.abc import Callable
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,18 @@ class Ledger:
                 with self.path.open("a") as file:
                     print(json.dumps(row), file=file)
                 print(row, flush=True)
+
+    def run_chosen(self, jobs: dict[str, Job], description: str) -> None:
+        """Run the jobs that the command line's patterns match."""
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("patterns", nargs="*", default=["*"])
+        parser.add_argument("--table", action="store_true", help="run nothing")
+        parser.add_argument("--processes", type=int, default=2, help="jobs at a time")
+        flags = parser.parse_args()
+        if not (chosen := {n: jobs[n] for p in flags.patterns for n in jobs if fnmatch(n, p)}):
+            parser.error(f"No job matches. Jobs are named like {next(iter(jobs))!r}.")
+        if not flags.table:
+            self.run(chosen, flags.processes)
 
 
 def markdown(rows: dict[str, Row], title: str, cell: Callable[[str, float], str]) -> str:

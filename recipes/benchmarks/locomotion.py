@@ -7,13 +7,11 @@ a time, each on one core. It resumes where it stopped, and --table runs nothing.
 Defaults were chosen on seeds 0 to 5.
 """
 
-import argparse
 import copy
 import os
 import resource
 import tempfile
 import time
-from fnmatch import fnmatch
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -161,13 +159,6 @@ GROUPS = {
 JOBS = {group + name: job for group, jobs in GROUPS.items() for name, job in jobs.items()}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patterns", nargs="*", default=["*"])
-    parser.add_argument("--table", action="store_true")
-    flags = parser.parse_args()
     ledger = Ledger("locomotion")
-    if not flags.table:
-        if not (chosen := {n: JOBS[n] for p in flags.patterns for n in JOBS if fnmatch(n, p)}):
-            parser.error(f"No job matches. Jobs are named like {next(iter(JOBS))!r}.")
-        ledger.run(chosen, 2)
+    ledger.run_chosen(JOBS, __doc__)
     print(*(table(ledger, group) for group in GROUPS), sep="\n\n")

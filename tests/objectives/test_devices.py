@@ -11,7 +11,9 @@ from hamflow.training import new_agent
 DEVICE = "cuda" if torch.cuda.is_available() else "meta"
 
 
-@pytest.mark.parametrize("algorithm", ["picard", "ct_sac", "ct_td3", "sac", "ct_ddpg", "q_learning"])
+@pytest.mark.parametrize(
+    "algorithm", ["picard", "ct_sac", "ct_td3", "sac", "ct_ddpg", "q_learning"]
+)
 def test_a_loss_stays_on_the_device_of_its_batch(algorithm):
     env = hamflow.make("lq", states=6, lanes=4)
     agent = new_agent(algorithm, env, preset="robot", width=16, window=0.1)

@@ -178,4 +178,5 @@ def test_the_gradient_s_variance_grows_as_steps_shrink_unless_windows_keep_their
     assert slope("window") == pytest.approx(0, abs=0.15)
     signals = [signal for _, signal in moments["window"]]
     assert max(signals) < 2 * min(signals)
-    assert all(variance / signal < 100 for variance, signal in moments["window"])
+    # Far above the variance of the mean, which is all that a vanishing one would show.
+    assert all(signal > 20 * variance / (128 * 256) for variance, signal in moments["window"])

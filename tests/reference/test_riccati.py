@@ -99,7 +99,5 @@ def test_with_a_horizon_the_solution_meets_its_terminal_reward_and_its_equation(
 @pytest.mark.parametrize("temperature", [0.0, 0.2])
 def test_far_from_its_horizon_the_solution_is_the_steady_one(temperature):
     states = torch.randn(5, 2, dtype=torch.float64)
-    early = solve(lq(2, horizon=30.0), temperature).value(
-        torch.cat([states, torch.zeros(5, 1)], 1)
-    )
+    early = solve(lq(2, horizon=30.0), temperature).value(torch.cat([states, torch.zeros(5, 1)], 1))
     torch.testing.assert_close(early, solve(lq(2), temperature).value(states))

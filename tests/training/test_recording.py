@@ -100,7 +100,7 @@ def test_bad_options_are_refused(walker, tmp_path, file, options, message):
 
 
 def test_equations_are_refused(walker, tmp_path):
-    with pytest.raises(SettingError, match="pendulum has no bodies"):
+    with pytest.raises(SettingError, match="pendulum cannot be filmed"):
         hamflow.record(walker[0], hamflow.make("pendulum"), tmp_path / "pendulum.mp4")
 
 

@@ -24,9 +24,10 @@ GYM_TASKS = {
     "Walker2d-v5": GymTask(0.008, 0.002, small_step=0.0004, hard_noise=1.0, horizon=8.0),
 }
 
-_ROBOT = {"discount_rate": 0.8, "updates": 30_000, "evaluations": 5}
+_COMMON = {"discount_rate": 0.8, "evaluations": 5}
+_ROBOT = _COMMON | {"updates": 20_000}
 TRAINING: dict[str, dict[str, Any]] = {
-    "Pendulum-v1": {"discount_rate": 0.8, "simulated_time": 10_000, "updates": 6_000},
+    "Pendulum-v1": _COMMON | {"simulated_time": 5_000, "updates": 6_000},
     "HalfCheetah-v5": _ROBOT | {"simulated_time": 12_800},
     "Hopper-v5": _ROBOT | {"simulated_time": 2_048, "lanes": 32},
     "Walker2d-v5": _ROBOT | {"simulated_time": 1_536, "lanes": 32},

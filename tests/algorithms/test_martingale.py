@@ -1,0 +1,102 @@
+import csv
+
+import pytest
+import torch
+
+import hamflow
+from hamflow.errors import SettingError
+from hamflow.problems import lq
+from hamflow.training import new_agent
+from hamflow.training.accuracy import Judge
+
+SHORT = {"decisions": 60_000, "updates": 600, "width": 16, "depth": 2, "lanes": 128}
+SHORT |= {"evaluations": 1, "polyak_rate": 0.2}
+
+
+@pytest.fixture(scope="module")
+def judge():
+    return Judge(lq(horizon=2.0), 0.0)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        ("ct_ddpg", {}),
+        ("q_learning", {"window": "auto", "temperature": 0.02}),
+        ("picard", {"richardson": False, "batch_size": 256}),
+        ("ddpg", {"learning_rate": 0.01, "width": 32, "updates": 1_500}),
+    ],
+)
+def test_a_problem_with_a_horizon_is_learned_saved_and_loaded(algorithm, settings, judge, tmp_path):
+    env = hamflow.make("lq", horizon=2.0)
+    agent = hamflow.train(algorithm, env, out=tmp_path, **SHORT | settings)
+    untrained = new_agent(algorithm, env, **SHORT)
+    assert judge.return_gap(agent) < 0.15 < judge.return_gap(untrained)
+    assert judge.value_error(agent) < 0.1 < judge.value_error(untrained)
+    states = torch.linspace(-1, 1, 9)
+    ends = torch.stack([states, torch.full_like(states, 2.0)], 1)
+    assert (agent.value(ends) + states**2).abs().mean() < 0.25
+    loaded = hamflow.load(tmp_path)
+    assert torch.equal(loaded.act(ends), agent.act(ends))
+    assert torch.equal(loaded.value(ends), agent.value(ends))
+
+
+def test_the_rate_is_zero_on_the_policy():
+    agent, states = new_agent("ct_ddpg", hamflow.make("lq", states=4)), torch.randn(7, 4)
+    assert (agent.advantage_rate(states, agent.act(states)) == 0).all()
+    assert (agent.advantage_rate(states, agent.act(states) + 1) != 0).all()
+
+
+def test_a_window_follows_the_clock_at_the_same_cost():
+    coarse, fine = (
+        new_agent(
+            "ct_ddpg",
+            hamflow.make("Pendulum-v1", step=step, episode_duration=0.5),
+            response_time=0.1,
+        ).settings
+        for step in (0.05, 0.001)
+    )
+    assert (coarse.window, coarse.pieces, coarse.updates) == (
+        fine.window,
+        fine.pieces,
+        fine.updates,
+    )
+    assert fine.decisions == 50 * coarse.decisions
+
+
+def test_the_paper_preset_has_its_settings():
+    env = hamflow.make("Pendulum-v1", step=0.005, episode_duration=0.1)
+    agent = hamflow.train("ct_ddpg", env, preset="paper", decisions=1_280, evaluations=1)
+    settings = agent.settings
+    assert (settings.updates, settings.least_holds, settings.most_holds) == (32, 2, 10)
+    assert settings.every_q and settings.pieces == 10 and settings.exploration_noise == 0.1
+    shapes = [list(p.shape) for p in agent.model.actor_network.parameters() if p.ndim == 2]
+    assert shapes == [[64, 5], [64, 64], [2, 64]]
+    assert new_agent("dau", env, preset="paper").settings.pieces == 1
+
+
+@pytest.mark.parametrize("algorithm", ["dau", "picard", "sac"])
+def test_measuring_the_gradient_s_noise_leaves_the_run_as_it_was(algorithm, tiny, tmp_path):
+    env, states = hamflow.make("lq"), torch.randn(5, 1)
+    tiny |= {"compile": False, "updates": 6, "depth": 1}
+    watched = hamflow.train(algorithm, env, gradient_noise=True, out=tmp_path, **tiny)
+    assert torch.equal(watched.value(states), hamflow.train(algorithm, env, **tiny).value(states))
+    with (tmp_path / "progress.csv").open() as file:
+        ratios = [float(row["noise_to_signal"]) for row in csv.DictReader(file)]
+    assert len(ratios) == 2 and all(0.1 < ratio < 64 * 64 for ratio in ratios)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "cause"),
+    [
+        ("ct_ddpg", {"richardson": True}, "no Richardson"),
+        ("ct_ddpg", {"pieces": 1}, "covers one hold"),
+        ("ct_ddpg", {"least_holds": 5, "most_holds": 2}, "least_holds is 5"),
+        ("ct_ddpg", {"least_holds": 5}, "most_holds"),
+        ("q_learning", {"temperature": 0}, "temperature is 0"),
+        ("dau", {"time_features": "cos"}, "no time_features"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(algorithm, settings, cause):
+    with pytest.raises(SettingError, match=cause):
+        new_agent(algorithm, hamflow.make("lq"), **settings)
