@@ -12,7 +12,14 @@ from typing import Any
 import hamflow
 from hamflow.errors import HamflowError, SettingError, require_known
 
-TASK_OPTIONS = {"states": int, "horizon": float, "step": float, "noise": float, "noise_kind": str}
+TASK_OPTIONS = {
+    "episode_duration": float,
+    "states": int,
+    "horizon": float,
+    "step": float,
+    "noise": float,
+    "noise_kind": str,
+}
 """The arguments of `hamflow.make` that `hamflow train` takes as flags."""
 
 

@@ -9,6 +9,8 @@ FINAL = "final"
 
 DURATION = "duration"
 """How long the action was held, in time units."""
+HOLDS = "holds"
+"""How many holds a sampled window joins, where it does not come in pieces."""
 REWARD = "reward"
 """All that the hold earned, undiscounted: the integral of the reward rate, plus the lump."""
 LUMP = "lump"

@@ -70,6 +70,8 @@ def main(
         model.rate_network,
         model.actor_network,
         discount_rate=settings.discount_rate,
+        every_q=settings.every_q,
+        terminal_weight=settings.terminal_weight,
         actor_share=settings.actor_share,
         side_share=settings.side_share,
         reward_scale=scales.reward_spread,

@@ -259,7 +259,8 @@ class Settings(ABC):
         )
 
     def _updates(self) -> int:
-        return self.updates or math.ceil((self.decisions - self.warmup) / self.decisions_per_update)
+        paced = (self.decisions - self.warmup) / self.decisions_per_update
+        return self.updates or math.ceil(paced - 1e-6)
 
     def _lanes(self, system: System, decisions: int, most: int) -> int:
         """The lanes asked for, or up to `most`, so that replay holds whole episodes of each."""

@@ -38,11 +38,12 @@ class Martingale(WithActor, Decoupled):
     """The fewest holds in a window, where `most_holds` is given."""
     most_holds: int = 0
     """If not 0, windows are a uniform number of holds up to this, whatever time those take."""
-    pieces: int = 2
+    pieces: int = 0
     """At how many holds of a window q is evaluated. Beyond that, random holds stand for the others,
-    so that an update costs the same on any clock."""
+    so that an update costs the same on any clock. By default 2, and more for a window that is long
+    enough for the discount to vary."""
     every_q: bool = False
-    """Whether gradients reach every q in a window, as published. Under replay that is biased."""
+    """Whether gradients reach the q of every piece, as published. Under replay that is biased."""
     terminal_weight: float = 0.002
     """The weight of the loss that holds V to the terminal reward on stored final states."""
     side_share: float = 0.125
@@ -58,7 +59,9 @@ class Martingale(WithActor, Decoupled):
             raise SettingError(
                 f"least_holds is {self.least_holds}. Pass as many most_holds or more."
             )
-        require_count("pieces", self.pieces, most=1_024)
+        if self.most_holds and self.window not in (0, "auto"):
+            raise SettingError("window and most_holds both set a length. Pass most_holds=0 too.")
+        require_count("pieces", self.pieces, least=0, most=1_024)
         require_positive("terminal_weight", self.terminal_weight, or_zero=True)
         require_positive("side_share", self.side_share)
         require_share("side_share", self.side_share)
@@ -77,7 +80,6 @@ class Martingale(WithActor, Decoupled):
             "batch_size": 256,
             "polyak_rate": 0.005,
             "lanes": 8,
-            "updates": 0,
             "decisions_per_update": 40.0 if small_step else 8.0,
             "actor_share": 1.0,
             "side_share": 1.0,
@@ -99,11 +101,12 @@ class Martingale(WithActor, Decoupled):
         several = self.most_holds > 1 or window > 0
         if several and self.pieces == 1:
             raise SettingError("pieces is 1, which covers one hold. Pass 2 or more, or window=0.")
+        pieces = self.pieces or 1 + math.ceil(4 * self._span(system, window) * self.discount_rate)
         return replace(
             sized,
             updates=sized._updates(),
             window=window,
-            pieces=min(self.pieces, self.most_holds or self.pieces) if several else 1,
+            pieces=min(max(2, pieces), self.most_holds or 1_024) if several else 1,
             polyak_rate=self.polyak_rate or self._polyak_rate(system, window),
             width=self.width or 48,
             correlation_time=self._correlation_time(self._response_time(system)),

@@ -27,14 +27,16 @@ class Picard(Soft, Decoupled):
     temperature: float | Literal["auto"] = 0.0
     """α, in reward per unit of time. 0 gives the hard flow, and "auto" tunes it."""
     flow_step: float = 0.0
-    """τ, in time units. By default the mean duration, plus the window."""
+    """τ, in time units. By default the mean duration plus the window. With windows or ReLU layers
+    it is at least the response time."""
     policy_correction: float | None = None
     """The share of q's correction that the policy acts on. 0 aims at the best action to hold, and
     1 at the continuous-time policy. By default 0 for the hard flow and 0.7 for the soft one."""
     literal: bool = False
     """Run the iteration as first published, for study. It can diverge."""
     random_share: float = 0.35
-    """The share of training decisions that are uniform, unless there are windows."""
+    """The share of training decisions that are uniform, unless an actor explores with correlated
+    noise, as it does with windows or ReLU layers."""
     exploration_noise: float = 0.3
     """The deviation of the noise on the other decisions, as a share of half the action range."""
 
@@ -51,7 +53,8 @@ class Picard(Soft, Decoupled):
         decisions = sized.decisions
         jumpy = "exploration on a grid of actions does not keep its direction"
         window = self._window(system, jumpy if fits_grid(system.actions) else None)
-        flow_step = self.flow_step or hold + window
+        brisk = replace(self, window=window)._is_brisk()
+        flow_step = self.flow_step or max(hold + window, brisk * self._response_time(system))
         # The effective step stays at half its limit or less, and the run is long enough to settle.
         fastest = min(1.0, hold / flow_step / 2)
         settling = math.ceil(
@@ -64,7 +67,7 @@ class Picard(Soft, Decoupled):
                 " time unit as the clock; if it is, pass updates= to accept a run that long."
             )
         updates = self.updates or max(int(decisions / self.decisions_per_update), 2_000, settling)
-        slowest = BRISK_POLYAK_RATE if window else 0.02
+        slowest = BRISK_POLYAK_RATE if brisk else 0.02
         unhurried = max(slowest, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
         polyak_rate = self.polyak_rate or min(fastest, unhurried)
         if not self.allow_unstable:
@@ -85,12 +88,16 @@ class Picard(Soft, Decoupled):
 
     def schedule(self, update: int) -> tuple[float, float]:
         learning_rate, polyak_rate = super().schedule(update)
-        if self.window:
+        if self._is_brisk() or not self.decay:
             return learning_rate, polyak_rate
         # The flow starts slowly, until q has learned what actions do. It ends slowly because V
         # remembers about one lookahead of flow, which then spans more samples.
         share = (update + 1) / self.updates
         return learning_rate, self.polyak_rate * min(1.0, 8 * share, max(0.1, 2 * (1 - share)))
+
+    def _is_brisk(self) -> bool:
+        """Whether the run aims at a good policy soon, and so is paced as a single critic's is."""
+        return bool(self.window) or self.network != "gated"
 
     def model(self, system: System) -> DecoupledModel:
         return DecoupledModel(
@@ -119,7 +126,7 @@ class Picard(Soft, Decoupled):
         )
 
     def explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
-        if self.window:
+        if self._is_brisk() and model.actor_network is not None:
             actor = model.actor_network.module
             return CorrelatedExplorer(actor, self.flow_step, self.exploration_noise)
         return Explorer(model, self.random_share, self.exploration_noise)

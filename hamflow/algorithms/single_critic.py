@@ -66,7 +66,6 @@ class SingleCritic(WithActor):
             "batch_size": 64 if humanoid else 256,
             "replay_capacity": 1_000_000 if humanoid else 300_000,
             "decisions": env.origin.defaults.get("decisions", 1_000_000),
-            "updates": 0,
             "decisions_per_update": 1.0,
             "warmup": 10_000,
             "lanes": 1,

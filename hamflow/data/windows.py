@@ -19,7 +19,7 @@ TIME, EARNED, STOPS = range(3)
 class WindowReplay(ReplayBuffer):
     """A TorchRL replay buffer whose samples run on from a row through the holds after it.
 
-    Extend it with consecutive batches of `[lanes, steps]`. A sample keeps its first row's
+    Extend it with batches of `[lanes, steps]`. A sample keeps its first row's
     observation and action, and has the duration, the reward and the outcome of its whole window.
     A window stops early at the end of an episode, at a lump and at the newest row. Running totals
     and a bisection make its cost grow only with the logarithm of its number of holds.
@@ -38,6 +38,7 @@ class WindowReplay(ReplayBuffer):
     """The time, the reward and the stops that each row's lane had gone through before that row."""
     _totals: Tensor
     """The same for each lane, up to the present."""
+    _latest: Tensor
     _finals: Tensor
     _written: int
     _shortest: float
@@ -59,7 +60,7 @@ class WindowReplay(ReplayBuffer):
         if pieces == 1 and (holds[1] > 1 if holds else span):
             raise SettingError("One piece holds only the first hold of a window. Pass 2 or more.")
         super().__init__(
-            storage=PackedStorage(capacity, midpoints=False),
+            storage=PackedStorage(capacity, midpoints=not (span or holds or pieces)),
             sampler=sampler or RandomSampler(),
             collate_fn=lambda batch: batch,
         )
@@ -78,7 +79,13 @@ class WindowReplay(ReplayBuffer):
         stops = after.get(keys.DONE) | (after.get(keys.LUMP, 0) != 0)
         own = torch.cat([after.get(keys.DURATION).float(), after.get(keys.REWARD).float()], -1)
         own = torch.cat([own.double(), stops], -1)
-        start = self._totals if len(self._totals) else torch.zeros_like(own[0])
+        start = torch.zeros_like(own[0])
+        if len(self._totals):
+            # A lane that does not go on from where it was has been reset between the batches.
+            moved = (steps.get(keys.OBSERVATION)[0] != self._latest).flatten(1).any(1)
+            start = self._totals.clone()
+            start[:, STOPS] += moved
+        self._latest = after.get(keys.OBSERVATION)[-1].clone()
         totals = torch.cat([start[None], own]).cumsum(0)
 
         index = super().extend(steps.reshape(-1), **options)
@@ -91,6 +98,9 @@ class WindowReplay(ReplayBuffer):
         finals = torch.cat([self._finals, ended])
         self._finals = finals[finals >= self._written - size]
         return index
+
+    def add(self, data: TensorDictBase) -> int:
+        raise SettingError("A lone transition has no lane. Call extend with [lanes, steps].")
 
     def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
         rows, info = super().sample(batch_size, return_info=True)
@@ -115,11 +125,13 @@ class WindowReplay(ReplayBuffer):
         # A midpoint belongs to one hold.
         for key in {keys.MIDPOINT_DURATION, keys.MIDPOINT_REWARD} & set(after.keys()):
             after.set(key, after.get(key) * (further == 0)[:, None])
-        rows.set("next", after)
         if self.pieces:
             ends[:, EARNED] -= after.get(keys.LUMP, torch.zeros_like(reward))[:, 0]
             rows.set(keys.WINDOW, self._pieces(first, further, ends))
             rows.set(keys.FINAL, self._final_states(last))
+        elif self.span or self.holds:
+            after.set(keys.HOLDS, further[:, None] + 1)
+        rows.set("next", after)
         return (rows, info) if return_info else rows
 
     def empty(self, empty_write_count: bool = True) -> None:
@@ -130,6 +142,7 @@ class WindowReplay(ReplayBuffer):
         windows = {
             "before": self._before[: len(self)].clone(),
             "totals": self._totals.clone(),
+            "latest": self._latest.clone(),
             "finals": self._finals.clone(),
             "written": self._written,
             "shortest": self._shortest,
@@ -141,12 +154,13 @@ class WindowReplay(ReplayBuffer):
         windows = state_dict["windows"]
         self._before[: len(self)] = windows["before"]
         self._totals, self._finals = windows["totals"], windows["finals"]
+        self._latest = windows["latest"]
         self._written, self._shortest = windows["written"], windows["shortest"]
 
     def _forget(self) -> None:
         self._before = torch.empty(self.storage.max_size, 3, dtype=torch.float64)
         self._totals = torch.zeros(0, 3, dtype=torch.float64)
-        self._finals = torch.zeros(0, dtype=torch.long)
+        self._latest, self._finals = torch.zeros(0), torch.zeros(0, dtype=torch.long)
         self._written, self._shortest = 0, math.inf
 
     def _totals_before(self, index: Tensor) -> Tensor:

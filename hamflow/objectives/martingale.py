@@ -6,7 +6,7 @@ from tensordict.nn import TensorDictModule
 from torch import Tensor
 
 from hamflow import hamiltonians, keys, rates
-from hamflow.errors import require_count, require_positive
+from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.objectives.holds import Holds
 from hamflow.objectives.timed import TimedLoss, first_share, read, value_report
 
@@ -28,7 +28,7 @@ class MartingaleLoss(TimedLoss):
             if soft, its `action_log_prob`.
         discount_rate: β, per unit of time.
         temperature: α, in reward per unit of time.
-        every_q: Whether gradients reach every q in a window, or only the first. Later states
+        every_q: Whether gradients reach the q of every piece, or only the first. Later states
             carry the window's own noise, so under replay the first alone is unbiased.
         terminal_weight: The weight of (V(x) − g)² on final states, beside the martingale's square.
         action_samples: How many actions estimate the soft policy's constraint in a state.
@@ -108,6 +108,11 @@ class MartingaleLoss(TimedLoss):
         rate = self._advantage(holds.points[0], batch.get(names.action)).unsqueeze(1)
         duration, reward = holds.duration.unsqueeze(1), holds.reward.unsqueeze(1)
         window = batch.get(keys.WINDOW, None)
+        if batch.get(("next", keys.HOLDS), None) is not None:
+            raise SettingError(
+                "These windows lack their later actions, whose q the loss needs. Make the"
+                " WindowReplay with pieces=2 or more."
+            )
         if window is not None and window.get(names.duration).shape[1] > 1:
             duration, reward = window.get(names.duration), window.get(names.reward)
             with torch.set_grad_enabled(self.every_q and torch.is_grad_enabled()):

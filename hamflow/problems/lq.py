@@ -41,10 +41,10 @@ def lq(states: int = 1, horizon: float | None = None) -> Task:
         return -state.square().sum(-1)
 
     box, costs = Box((-5.0,) * size, (5.0,) * size), ACTION_COST * identity[:size, :size]
-    ending = terminal_reward if horizon else None
+    ending, ending_cost = (terminal_reward, identity) if horizon else (None, None)
     return Task(
         Problem(drift, diffusion, reward_rate, start, box, terminal_reward=ending),
-        LinearQuadratic(dynamics, control, NOISE * identity, identity, costs, identity),
+        LinearQuadratic(dynamics, control, NOISE * identity, identity, costs, ending_cost),
         horizon=horizon,
         temperature=0.2,
         value_states=start,

@@ -44,8 +44,8 @@ class RiccatiSolution(Solution):
             curvature = _curvature(system, task.discount_rate)
             self._steady = curvature, self._earning(curvature) / task.discount_rate
         else:
-            assert system.terminal_cost is not None
-            final = np.append(system.terminal_cost.numpy(), 0.0)
+            cost = 0 * system.state_cost if system.terminal_cost is None else system.terminal_cost
+            final = np.append(cost.numpy(), 0.0)
             self._backwards = solve_ivp(
                 self._growth, (0, task.horizon), final, dense_output=True, rtol=1e-10, atol=1e-12
             ).sol
@@ -67,7 +67,8 @@ class RiccatiSolution(Solution):
         """x, Px and c."""
         if self._horizon is None:
             return state, state @ self._steady[0], self._steady[1]
-        packed = torch.from_numpy(self._backwards(self._horizon - state[:, -1].numpy()).T)
+        left = (self._horizon - state[:, -1]).clamp(min=0)
+        packed = torch.from_numpy(self._backwards(left.numpy()).T)
         state, curvature = state[:, :-1], packed[:, :-1].unflatten(1, self._system.dynamics.shape)
         return state, torch.einsum("ni,nij->nj", state, curvature), packed[:, -1]
 

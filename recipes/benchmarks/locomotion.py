@@ -99,7 +99,7 @@ def table(ledger: Ledger, group: str) -> str:
 
 
 SEEDS = (6, 7, 8)
-BRIEF = {"decisions_per_update": 12}
+BRIEF = {"decisions_per_update": 12, "update_ramp": 0, "width": 256}
 ABLATIONS = {
     "uniform sampling": {"duration_sampling": False},
     "no windows": {"window": 0},
@@ -147,6 +147,7 @@ GROUPS = {
             clocks.Regular(0.002),
             decisions=2_400_000,
             updates=166_667,
+            update_ramp=0,
             replay_capacity=1_200_000,
         )
     },

@@ -18,13 +18,19 @@ import numpy as np
 import plotting
 import torch
 from ledger import Ledger, Row, markdown
+from torchrl.objectives import SoftUpdate
 
 import hamflow
 from hamflow.envs.gym_tasks import GYM_TASKS
+from hamflow.envs.gym_tasks.table import TRAINING
 from hamflow.report.files import read_progress
+from hamflow.training import new_agent
+from hamflow.training.gradient_noise import noise_to_signal
 
 SEEDS = (3, 4, 5)
 SETTINGS = ("usual", "hard")
+SPAN = 0.12
+"""The multi-step baselines get about the window that ct_ddpg chooses."""
 METHODS = {
     "ct_ddpg": ("ct_ddpg", {}),
     "ct_ddpg/paper": ("ct_ddpg", {"preset": "paper"}),
@@ -33,12 +39,12 @@ METHODS = {
     "q_learning/multi-step": ("q_learning", {"window": "auto"}),
     "ct_sac": ("ct_sac", {"window": "auto"}),
     "ddpg": ("ddpg", {}),
-    "ddpg/multi-step": ("ddpg", {"window": "auto"}),
+    "ddpg/multi-step": ("ddpg", {"window": SPAN}),
     "sac": ("sac", {"window": 0}),
-    "sac/multi-step": ("sac", {"window": "auto"}),
+    "sac/multi-step": ("sac", {"window": SPAN}),
 }
 DISCRETE = ("ddpg", "ddpg/multi-step", "sac", "sac/multi-step")
-STEPS, WINDOW_STEPS, HOLDS = (0.05, 0.02, 0.005, 0.002), (0.05, 0.01, 0.002), (1, 3, 10, 30, 100)
+STEPS, WINDOW_STEPS, HOLDS = (0.05, 0.02, 0.005, 0.002), (0.05, 0.015, 0.005), (1, 4, 16, 64)
 
 
 def environment(name: str, setting: str) -> hamflow.envs.TimedEnv:
@@ -58,8 +64,6 @@ def run(algorithm: str, env: hamflow.envs.TimedEnv, seed: int, **settings) -> Ro
     # The last row is the final policy's, over 20 episodes of a stream that training never uses.
     row = {"return": progress["integrated_return"][-1], "seconds": seconds}
     row |= {"updates": agent.settings.updates, "curve": np.round(list(curve), 2).tolist()}
-    if "noise_to_signal" in progress:
-        row["noise_to_signal"] = np.median(progress["noise_to_signal"])
     return row
 
 
@@ -69,14 +73,14 @@ def study(name: str, setting: str, method: str, seed: int) -> Row:
     if "preset" in settings:
         # The paper fixes the pace of updates, so it gets the decisions for twice the usual count.
         pace = hamflow.algorithms.CTDDPG.presets(env)["paper"]["decisions_per_update"]
-        settings = settings | {"decisions": round(2 * pace * env.origin.defaults["updates"])}
+        settings = settings | {"decisions": round(2 * pace * TRAINING[name]["updates"])}
     return run(algorithm, env, seed, **settings)
 
 
 def sac_in_equal_time(name: str, seed: int) -> Row:
-    """Its update costs about half of ct_ddpg's. The table shows the seconds that each took."""
+    """Multi-step. Its update costs about half of ct_ddpg's, as the table's seconds show."""
     env = environment(name, "usual")
-    return run("sac", env, seed, updates=2 * env.origin.defaults["updates"])
+    return run("sac", env, seed, window=SPAN, updates=2 * TRAINING[name]["updates"])
 
 
 def random_policy(name: str, setting: str) -> Row:
@@ -89,9 +93,33 @@ def random_policy(name: str, setting: str) -> Row:
     return {"return": total}
 
 
-def on_pendulum(algorithm: str, step: float, seed: int, **settings) -> Row:
+def window_length(step: float, holds: int, seed: int) -> Row:
+    """A third of the usual updates, so that slow learning shows in the final return."""
     env = hamflow.make("Pendulum-v1", step=step, noise=1.0)
-    return run(algorithm, env, seed, **settings)
+    budget = {"updates": 2_000, "decisions": round(2_000 / step), "evaluations": 1}
+    return run("ct_ddpg", env, seed, least_holds=holds, most_holds=holds, **budget)
+
+
+def gradient_noise(seed: int) -> Row:
+    """The ratio for one set of half-trained networks, on their own data at each step."""
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    pendulum = partial(hamflow.make, "Pendulum-v1", noise=1.0, lanes=64, seed=seed)
+    early = {"updates": 300, "decisions": 20_000, "evaluations": 1, "progress": False}
+    weights, row = hamflow.train("ct_ddpg", pendulum(), seed=seed, **early).model.state_dict(), {}
+    for step in STEPS:
+        env, data = pendulum(step=step), None
+        for algorithm in ("ct_ddpg", "dau"):
+            agent = new_agent(algorithm, env, seed=seed)
+            agent.model.load_state_dict(weights)
+            if data is None:
+                with torch.no_grad():
+                    data = env.rollout(round(10 / step), agent.settings.explorer(agent.model))
+            loss, replay = agent.settings.loss(agent.model, agent.system), agent.settings.replay()
+            SoftUpdate(loss, tau=0.1)
+            replay.extend(data)
+            row[f"{algorithm} {step}"] = noise_to_signal(loss, partial(replay.sample, 2_048))
+    return row
 
 
 JOBS = {
@@ -111,18 +139,10 @@ for seed in SEEDS:
         for setting, method in chosen:
             job = partial(study, name, setting, method, seed)
             JOBS[f"study {name} {setting} {method} {seed}"] = job
-    for step in STEPS:
-        for algorithm in ("ct_ddpg", "dau"):
-            # Early in a run, while V still has a gradient to measure.
-            early = {"updates": 100, "decisions": round(320 / step), "lanes": 8, "decay": False}
-            job = partial(on_pendulum, algorithm, step, seed, gradient_noise=True, **early)
-            JOBS[f"noise {algorithm} {step} {seed}"] = job
+    JOBS[f"noise {seed}"] = partial(gradient_noise, seed)
     for step in WINDOW_STEPS:
         for holds in HOLDS:
-            window = {"least_holds": holds, "most_holds": holds, "evaluations": 1}
-            JOBS[f"window {step} {holds} {seed}"] = partial(
-                on_pendulum, "ct_ddpg", step, seed, **window
-            )
+            JOBS[f"window {step} {holds} {seed}"] = partial(window_length, step, holds, seed)
 
 
 def by_seeds(rows: dict[str, Row], group: str) -> dict[tuple[str, ...], list[Row]]:
@@ -171,16 +191,14 @@ def draw_curves(rows: dict[str, Row], methods: list[str], file: str) -> None:
     plotting.save(figure, file)
 
 
-def draw_sweep(rows: dict[str, Row], group: str, column: str, file: str, **labels: str) -> None:
-    """One line for each first word of the group's jobs, against their second word."""
+def draw_sweep(points: dict[tuple[str, ...], list[float]], file: str, **labels: str) -> None:
+    """The mean and the range of the figures under each (line, position)."""
     figure, (axes,) = plotting.panels(1)
-    lines = defaultdict(list)
-    for (line, position), runs in by_seeds(rows, group).items():
-        if figures := [run[column] for run in runs if column in run]:
-            lines[line].append((float(position), fmean(figures)))
-    for line, points in sorted(lines.items()):
-        label = f"h = {line}" if group == "window" else line
-        axes.plot(*zip(*sorted(points), strict=True), "o-", label=label)
+    for line in sorted({line for line, _ in points}):
+        along = sorted((float(x), figures) for (name, x), figures in points.items() if name == line)
+        low, mean, high = ([sum_up(ys) for _, ys in along] for sum_up in (min, fmean, max))
+        axes.plot(xs := [x for x, _ in along], mean, "o-", label=line)
+        axes.fill_between(xs, low, high, alpha=0.15)
     axes.set(xscale="log", title="Pendulum-v1, σ = 1", **labels)
     plotting.save(figure, file)
 
@@ -194,8 +212,13 @@ if __name__ == "__main__":
     draw_curves(
         rows, [method for method in METHODS if method not in DISCRETE], "against_continuous"
     )
-    axes = {"xlabel": "step h, seconds", "ylabel": "noise-to-signal ratio", "yscale": "log"}
-    draw_sweep(rows, "noise", "noise_to_signal", "noise_to_signal", **axes)
-    draw_sweep(
-        rows, "window", "return", "window_length", xlabel="holds in a window", ylabel="return"
-    )
+    if noises := by_seeds(rows, "noise").get(()):
+        ratios = {tuple(key.split()): [row[key] for row in noises] for key in noises[0]}
+        labels = {"xlabel": "step h, seconds", "ylabel": "noise-to-signal ratio"}
+        draw_sweep(ratios, "noise_to_signal", yscale="log", **labels)
+    returns = {
+        (f"h = {step}", holds): [run["return"] for run in runs]
+        for (step, holds), runs in by_seeds(rows, "window").items()
+        if all("return" in run for run in runs)
+    }
+    draw_sweep(returns, "window_length", xlabel="holds in a window", ylabel="return")

@@ -21,10 +21,10 @@ def judge():
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [
-        ("ct_ddpg", {}),
+        ("ct_ddpg", {"polyak_rate": 0.08}),
         ("q_learning", {"window": "auto", "temperature": 0.02}),
         ("picard", {"richardson": False, "batch_size": 256}),
-        ("ddpg", {"learning_rate": 0.01, "width": 32, "updates": 1_500}),
+        ("ddpg", {"learning_rate": 4e-3, "width": 48, "updates": 2_000, "polyak_rate": 0.06}),
     ],
 )
 def test_a_problem_with_a_horizon_is_learned_saved_and_loaded(algorithm, settings, judge, tmp_path):
@@ -47,21 +47,17 @@ def test_the_rate_is_zero_on_the_policy():
     assert (agent.advantage_rate(states, agent.act(states) + 1) != 0).all()
 
 
-def test_a_window_follows_the_clock_at_the_same_cost():
-    coarse, fine = (
-        new_agent(
-            "ct_ddpg",
-            hamflow.make("Pendulum-v1", step=step, episode_duration=0.5),
-            response_time=0.1,
-        ).settings
-        for step in (0.05, 0.001)
-    )
-    assert (coarse.window, coarse.pieces, coarse.updates) == (
-        fine.window,
-        fine.pieces,
-        fine.updates,
-    )
-    assert fine.decisions == 50 * coarse.decisions
+@pytest.mark.parametrize(("algorithm", "window"), [("ct_ddpg", "auto"), ("ddpg", 0.1)])
+def test_a_window_lasts_as_long_and_is_as_large_on_any_clock(algorithm, window):
+    sizes = []
+    for step in (0.02, 0.002):
+        env = hamflow.make("lq", clock=hamflow.clocks.Regular(step), lanes=2, episode_duration=0.6)
+        replay = new_agent(algorithm, env, discount_rate=1.0, window=window).settings.replay()
+        replay.extend(env.rollout(round(0.5 / step)))
+        rows = replay.sample(99)
+        assert rows["next", "duration"].median().item() == pytest.approx(0.1 + step)
+        sizes.append(rows.bytes())
+    assert sizes[0] == sizes[1]
 
 
 def test_the_paper_preset_has_its_settings():
@@ -83,7 +79,7 @@ def test_measuring_the_gradient_s_noise_leaves_the_run_as_it_was(algorithm, tiny
     assert torch.equal(watched.value(states), hamflow.train(algorithm, env, **tiny).value(states))
     with (tmp_path / "progress.csv").open() as file:
         ratios = [float(row["noise_to_signal"]) for row in csv.DictReader(file)]
-    assert len(ratios) == 2 and all(0.1 < ratio < 64 * 64 for ratio in ratios)
+    assert len(ratios) == 2 and all(0.1 < ratio < 1_000 for ratio in ratios)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +89,7 @@ def test_measuring_the_gradient_s_noise_leaves_the_run_as_it_was(algorithm, tiny
         ("ct_ddpg", {"pieces": 1}, "covers one hold"),
         ("ct_ddpg", {"least_holds": 5, "most_holds": 2}, "least_holds is 5"),
         ("ct_ddpg", {"least_holds": 5}, "most_holds"),
+        ("ct_ddpg", {"preset": "paper", "window": 1.0}, "both set a length"),
         ("q_learning", {"temperature": 0}, "temperature is 0"),
         ("dau", {"time_features": "cos"}, "no time_features"),
     ],

@@ -18,7 +18,7 @@ def batch_of(lanes):
     duration, reward, lump, done = torch.tensor(lanes, dtype=torch.float32).split(1, -1)
     number = 100.0 * torch.arange(len(lanes))[:, None, None] + torch.arange(len(lanes[0]))[:, None]
     after = {
-        "observation": number + 0.5,
+        "observation": number + 1,
         "duration": duration / 1_000,
         "reward": reward + lump,
         "lump": lump,
@@ -49,7 +49,7 @@ def test_windows_agree_with_a_walk_along_each_lane(lanes, span, capacity, pieces
             if lasted > span or lump or done:
                 break
         after, window = row["next"], row["window"]
-        assert after["observation"] == 100 * lane + last + 0.5
+        assert after["observation"] == 100 * lane + last + 1
         assert after["duration"].item() == pytest.approx(lasted / 1_000)
         assert (after["reward"], after["lump"], after["terminated"]) == (earned + lump, lump, done)
         assert (after["midpoint_duration"] > 0) == (last == first)
@@ -71,7 +71,7 @@ def test_no_window_joins_the_newest_row_to_the_oldest(reloaded):
     rows = replay.sample(2_000)
     first = rows["observation"]
     assert first.unique().tolist() == list(range(22, 72))
-    assert torch.equal(rows["next", "observation"], (first + 9).clamp(max=71) + 0.5)
+    assert torch.equal(rows["next", "observation"], (first + 9).clamp(max=71) + 1)
     assert torch.equal(rows["next", "reward"], (72 - first).clamp(max=10))
 
 
@@ -99,7 +99,7 @@ def test_a_piece_stands_on_a_moment_drawn_by_duration():
 def test_final_states_are_those_that_are_still_stored():
     lane = [(1, 0, step % 5 == 4, step % 5 == 4) for step in range(20)]
     final = filled([lane], 12, pieces=1).sample(200)["final"]
-    assert final["observation"].unique().tolist() == [9.5, 14.5, 19.5]
+    assert final["observation"].unique().tolist() == [10, 15, 20]
     assert final["terminated"].all() and (final["lump"] == 1).all()
     assert not filled([lane[:4]], 12, pieces=1).sample(50)["final", "terminated"].any()
 
@@ -131,3 +131,11 @@ def test_lumps_and_midpoints_are_optional():
     replay.extend(batch)
     rows = replay.sample(30)
     assert torch.equal(rows["next", "reward"], (3 - rows["observation"]).clamp(max=2))
+
+
+def test_no_window_crosses_a_reset_between_batches():
+    replay = WindowReplay(12, holds=(5, 5))
+    for _ in range(2):
+        replay.extend(batch_of([[(1, 1, 0, 0)] * 3] * 2))
+    rows = replay.sample(100)
+    assert torch.equal(rows["next", "reward"], 3 - rows["observation"] % 100)

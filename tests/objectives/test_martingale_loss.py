@@ -12,6 +12,7 @@ from torchrl.objectives import SoftUpdate
 
 import hamflow
 from hamflow.data import WindowReplay
+from hamflow.errors import SettingError
 from hamflow.objectives import MartingaleLoss
 from hamflow.training import new_agent
 from hamflow.training.gradient_noise import gradient_moments
@@ -110,6 +111,13 @@ def test_each_loss_moves_only_its_own_networks(algorithm):
         for part in ("value", "rate", "actor"):
             parameters = getattr(agent.model, f"{part}_network").parameters()
             assert any(p.grad is not None and p.grad.any() for p in parameters) == (part in moved)
+
+
+def test_windows_without_their_pieces_are_refused():
+    replay = WindowReplay(100, 0.2)
+    replay.extend(hamflow.make("lq", lanes=4).rollout(8))
+    with pytest.raises(SettingError, match="pieces=2"):
+        linear_loss(0.5)[0](replay.sample(4))
 
 
 def fitted(replay, gain, **options):

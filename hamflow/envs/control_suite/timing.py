@@ -28,13 +28,21 @@ BENCHMARKS = {
     "cheetah-run": Timing(
         0.002,
         TwoTailed(0.002, 0.03),
-        _training(1.5, response_time=0.02, decisions_per_update=6.0),
+        _training(1.5, response_time=0.02, decisions_per_update=6.0, update_ramp=0.8),
         2_000,
     ),
     "walker-run": Timing(
         0.0025,
         TwoTailed(0.005, 0.075),
-        _training(1.2, response_time=0.05, decisions_per_update=4.0),
+        _training(
+            0.8,
+            response_time=0.05,
+            window=0.0,
+            polyak_rate=0.045,
+            decisions_per_update=7.0,
+            update_ramp=0.6,
+            width=448,
+        ),
         2_000,
     ),
     "quadruped-run": Timing(0.005, TwoTailed(0.005, 0.05), _training(0.6), 2_000),

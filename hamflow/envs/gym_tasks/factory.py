@@ -69,6 +69,7 @@ def make(
     }
     defaults = dict(TRAINING[name])
     defaults["decisions"] = round(defaults.pop("simulated_time") / _mean(clock))
+    defaults["decisions_per_update"] = defaults["decisions"] / defaults.pop("updates")
     origin = Origin(name, recipe, defaults, preset=None if is_pendulum else "robot")
     return TimedEnv(simulator, clock, lanes, seed, origin)
 
