@@ -1,6 +1,7 @@
 """Policies as networks, for action sets too large to search."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,26 @@ from hamflow.actions import Box
 from hamflow.modules.layers import ActionScale
 
 LOG_DEVIATION_RANGE = (-8.0, 1.0)
+LEAST_INWARD_SLOPE = 0.1
+
+
+class _ReturningTanh(torch.autograd.Function):
+    """tanh, with a floor under its slope wherever descent leads away from a bound.
+
+    No entropy keeps a deterministic actor off the bounds, and there tanh's own slope rounds to 0.
+    An actor that an early, wrong critic sent there would stay.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, raw: Tensor) -> Tensor:
+        unit = raw.tanh()
+        ctx.save_for_backward(unit)
+        return unit
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (unit,) = ctx.saved_tensors
+        return gradient * torch.maximum(1 - unit * unit, LEAST_INWARD_SLOPE * (gradient * unit > 0))
 
 
 def squashed_log_prob(raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tensor:
@@ -53,7 +74,7 @@ class SquashedGaussian(nn.Module):
 
     def mode(self, observation: Tensor) -> Tensor:
         """The action without noise."""
-        return self.scale.from_unit(self._gaussian(observation)[0].tanh())
+        return self.scale.from_unit(_ReturningTanh.apply(self._gaussian(observation)[0]))
 
     def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         """The log-density of a given action within the bounds, in the user's units."""

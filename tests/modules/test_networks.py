@@ -102,3 +102,16 @@ def test_a_constant_entry_is_not_magnified():
 def test_a_network_grows_only_linearly_far_from_its_data():
     network, far = mlp(3, 1, 16, 3).requires_grad_(False), 1e3 * torch.randn(50, 3)
     assert network(10 * far).norm() / network(far).norm() == pytest.approx(10, rel=0.2)
+
+
+@pytest.mark.parametrize("side", [-1.0, 1.0])
+def test_a_deterministic_actor_is_led_back_from_a_bound_and_not_further_out(side):
+    actor = SquashedGaussian(nn.Identity(), Box((-1.0,), (1.0,)), stochastic=False)
+    raw = torch.tensor([[30.0 * side, 0.0], [0.5 * side, 0.0]], requires_grad=True)
+    inward, outward = (
+        torch.autograd.grad(sign * side * actor(raw)[0].sum(), raw)[0][:, 0] * side
+        for sign in (1, -1)
+    )
+    slope = 1 / math.cosh(0.5) ** 2
+    assert inward[0] > 0.01 and outward[0] == 0
+    assert [inward[1].item(), outward[1].item()] == pytest.approx([slope, -slope])
