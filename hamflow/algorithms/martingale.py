@@ -88,6 +88,8 @@ class Martingale(WithActor, Decoupled):
             "decay": False,
             "normalize": False,
         }
+        if task is not None:
+            paper["discount_rate"] = 0.8
         if cls.window:
             paper |= {"least_holds": 2, "most_holds": 10, "pieces": 10}
         presets = super().presets(env) | {"paper": paper}

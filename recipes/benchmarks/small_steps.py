@@ -30,7 +30,7 @@ from hamflow.training.gradient_noise import noise_to_signal
 SEEDS = (3, 4, 5)
 SETTINGS = ("usual", "hard")
 SPAN = 0.12
-"""The multi-step baselines get about the window that ct_ddpg chooses."""
+"""The multi-step baselines get about the window that ct_ddpg chooses at a discount rate of 0.8."""
 METHODS = {
     "ct_ddpg": ("ct_ddpg", {}),
     "ct_ddpg/paper": ("ct_ddpg", {"preset": "paper"}),

@@ -30,6 +30,7 @@ TRAINING: dict[str, dict[str, Any]] = {
     "Pendulum-v1": _COMMON | {"simulated_time": 5_000, "updates": 6_000},
     "HalfCheetah-v5": _ROBOT | {"simulated_time": 12_800},
     "Hopper-v5": _ROBOT | {"simulated_time": 2_048, "lanes": 32},
-    "Walker2d-v5": _ROBOT | {"simulated_time": 1_536, "lanes": 32},
+    "Walker2d-v5": _ROBOT
+    | {"simulated_time": 1_536, "lanes": 32, "discount_rate": 1.5, "response_time": 0.02},
 }
 """The settings that each task brings. The budget is a time, so that it is the same at any step."""
