@@ -77,14 +77,21 @@ def test_the_value_is_riccati_s(algorithm, temperature):
     )
 
 
-def test_richardson_brings_the_value_closer_at_coarse_holds():
-    env = hamflow.make(
-        "double-well", clock=hamflow.clocks.Uniform(0.05, 0.25), episode_duration=3.0
+def test_richardson_brings_the_value_closer_at_coarse_holds(sde):
+    # Actions are cheap and noise is strong, so having to hold an action costs much.
+    env = sde(
+        diffusion=lambda x, a: torch.full_like(x, 1.5),
+        reward_rate=lambda x, a: -(x**2 + 0.1 * a**2)[:, 0],
+        action_low=[-6.0],
+        action_high=[6.0],
+        clock=hamflow.clocks.Uniform(0.2, 0.4),
     )
-    judge = Judge(hamflow.problems.double_well(), 0.0)
+    curvature = (math.sqrt(1.8**2 + 40) - 1.8) / 20  # The root of 0.8 P = 1 − P − P²/0.1.
+    exact = -curvature * (STATES[:, 0] ** 2 + 1.5**2 / 0.8)
     settings = SHORT | {"decisions": 200_000, "updates": 2_000, "polyak_rate": 0.1, "lanes": 256}
+    settings |= {"discount_rate": 0.8, "evaluations": 1}
     plain, corrected = (
-        judge.value_error(hamflow.train("ct_td3", env, richardson=on, evaluations=1, **settings))
+        (hamflow.train("ct_td3", env, richardson=on, **settings).value(STATES) - exact).abs().mean()
         for on in (False, True)
     )
     assert 2 * corrected < plain

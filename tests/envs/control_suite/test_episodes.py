@@ -25,7 +25,7 @@ def episode(env, steps=10_000):
     ("name", "physics_step", "clock", "regular", "duration", "cap", "discount_rate", "decisions"),
     [
         ("cheetah-run", 0.002, TwoTailed(0.002, 0.03, 0.891, 0.099), 0.01, 10, 2000, 1.5, 1e6),
-        ("walker-run", 0.0025, TwoTailed(0.005, 0.075, 0.891, 0.099), 0.025, 25, 2000, 1.2, 1e6),
+        ("walker-run", 0.0025, TwoTailed(0.005, 0.075, 0.891, 0.099), 0.025, 25, 2000, 0.8, 1e6),
         ("quadruped-run", 0.005, TwoTailed(0.005, 0.05, 0.891, 0.099), 0.02, 20, 2000, 0.6, 1e6),
         ("humanoid-walk", 0.005, TwoTailed(0.01, 0.04, 0.4, 0.4), 0.025, 25, 1000, 0.6, 2e6),
         ("hopper-hop", 0.005, TwoTailed(0.005, 0.06), 0.02, 20, None, 1.0, 1e6),

@@ -119,7 +119,7 @@ def test_a_run_folder_rebuilds_the_environment(name, options, later_clock, tmp_p
     config = {"format_version": 1, "environment": run_folder._describe(env)}
     run_folder.write_json(tmp_path / run_folder.CONFIG, config)
     rebuilt = run_folder.load_env(tmp_path).spawn(2, 0)
-    assert rebuilt.origin == env.origin
+    assert (rebuilt.origin.name, rebuilt.origin.options) == (name, env.origin.options)
     assert (rollout(rebuilt, 5) == rollout(env, 5)).all()
 
 
