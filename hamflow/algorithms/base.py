@@ -142,7 +142,9 @@ class Settings(ABC):
         for name in ("decisions", "updates", "seed", "replay_capacity", "warmup"):
             require_count(name, getattr(self, name), least=0)
         if self.decisions and self.warmup >= self.decisions:
-            raise SettingError(f"warmup is {self.warmup:,}. Pass more decisions than that.")
+            raise SettingError(
+                f"warmup is {self.warmup:,}. Pass more decisions than that, or a smaller warmup."
+            )
         require_count("lanes", self.lanes, least=0, most=MOST_LANES)
         require_count("width", self.width, least=0, most=8_192)
         require_count("depth", self.depth, most=32)
@@ -159,6 +161,11 @@ class Settings(ABC):
     def total_decisions(self) -> int:
         """The `total_frames` of the collector."""
         return -(-self.decisions // self.decisions_per_round) * self.decisions_per_round
+
+    @property
+    def random_decisions(self) -> int:
+        """The `init_random_frames` of the collector."""
+        return -(-self.warmup // self.decisions_per_round) * self.decisions_per_round
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:

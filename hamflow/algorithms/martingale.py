@@ -89,7 +89,7 @@ class Martingale(WithActor, Decoupled):
             "normalize": False,
         }
         if task is not None:
-            paper["discount_rate"] = 0.8
+            paper |= {"discount_rate": 0.8, "warmup": 0}
         if cls.window:
             paper |= {"least_holds": 2, "most_holds": 10, "pieces": 10}
         presets = super().presets(env) | {"paper": paper}

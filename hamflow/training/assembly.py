@@ -34,15 +34,14 @@ def train(
     """
     agent = new_agent(algorithm, env, **settings)
     resolved = agent.settings
-    frames = resolved.decisions_per_round
     # Making a collector tries the policy, which draws random numbers.
     with seeds.seeded(resolved.seed, "collector"):
         collector = Collector(
             training_lanes(agent, env),
             resolved.explorer(agent.model),
-            frames_per_batch=frames,
+            frames_per_batch=resolved.decisions_per_round,
             total_frames=resolved.total_decisions,
-            init_random_frames=-(-resolved.warmup // frames) * frames,
+            init_random_frames=resolved.random_decisions,
             track_traj_ids=False,
             auto_register_policy_transforms=False,
         )

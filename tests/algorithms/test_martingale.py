@@ -97,3 +97,10 @@ def test_measuring_the_gradient_s_noise_leaves_the_run_as_it_was(algorithm, tiny
 def test_settings_that_cannot_work_are_refused(algorithm, settings, cause):
     with pytest.raises(SettingError, match=cause):
         new_agent(algorithm, hamflow.make("lq"), **settings)
+
+
+@pytest.mark.parametrize("step", [0.05, 0.005])
+def test_a_task_s_budget_is_the_same_time_and_updates_at_any_step(step):
+    settings = new_agent("ct_ddpg", hamflow.make("HalfCheetah-v5", step=step)).settings
+    budget = settings.decisions * step, settings.warmup * step, settings.updates
+    assert budget == pytest.approx((12_800, 1_000, 20_000))

@@ -69,7 +69,9 @@ def make(
     }
     defaults = dict(TRAINING[name])
     defaults["decisions"] = round(defaults.pop("simulated_time") / _mean(clock))
-    defaults["decisions_per_update"] = defaults["decisions"] / defaults.pop("updates")
+    defaults["warmup"] = round(defaults.pop("random_time", 0) / _mean(clock))
+    paced = defaults["decisions"] - defaults["warmup"]
+    defaults["decisions_per_update"] = paced / defaults.pop("updates")
     origin = Origin(name, recipe, defaults, preset=None if is_pendulum else "robot")
     return TimedEnv(simulator, clock, lanes, seed, origin)
 
