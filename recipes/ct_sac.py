@@ -46,7 +46,6 @@ def main(
         settings.explorer(model),
         frames_per_batch=settings.decisions_per_round,
         total_frames=settings.total_decisions,
-        init_random_frames=settings.random_decisions,
         track_traj_ids=False,
         auto_register_policy_transforms=False,
     )

@@ -29,7 +29,7 @@ class WithActor(Settings):
         require_positive("actor_share", self.actor_share)
         require_share("actor_share", self.actor_share)
 
-    def explorer(self, model: Model) -> CorrelatedExplorer:
+    def _explorer(self, model: Model) -> CorrelatedExplorer:
         actor = model.actor_network.module
         return CorrelatedExplorer(actor, self.correlation_time or 0.0, self._exploration_noise())
 

@@ -16,6 +16,7 @@ from hamflow.data import DurationSampler, PackedStorage, Scales, WindowReplay
 from hamflow.envs.runaway import Runaway
 from hamflow.envs.timed import MOST_LANES, TimedEnv
 from hamflow.errors import SettingError, require_count, require_known, require_positive
+from hamflow.modules.exploration import WarmUp
 from hamflow.modules.model import Model
 from hamflow.modules.observations import Normalizer, TimeFeatures, TimeForm
 from hamflow.modules.temperature import Temperature
@@ -86,7 +87,7 @@ class Settings(ABC):
     decay: bool = True
     """Whether the learning rate and the Polyak rate follow their schedules, or stay level."""
     warmup: int = 0
-    """Uniform decisions taken before the first update."""
+    """Uniform decisions taken before the first update. They are as correlated as exploration."""
     reward_scale: float = 0.0
     """How much the reward rate varies. By default, as much as under random actions."""
     normalize: bool = True
@@ -162,11 +163,6 @@ class Settings(ABC):
         """The `total_frames` of the collector."""
         return -(-self.decisions // self.decisions_per_round) * self.decisions_per_round
 
-    @property
-    def random_decisions(self) -> int:
-        """The `init_random_frames` of the collector."""
-        return -(-self.warmup // self.decisions_per_round) * self.decisions_per_round
-
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
         """Named groups of settings for `env`."""
@@ -190,8 +186,15 @@ class Settings(ABC):
         """The loss that trains `model`."""
 
     @abstractmethod
+    def _explorer(self, model: Model) -> TensorDictModuleBase:
+        """The policy that collects data after the warm-up."""
+
     def explorer(self, model: Model) -> TensorDictModuleBase:
         """The policy that collects data."""
+        explorer = self._explorer(model)
+        if not self.warmup:
+            return explorer
+        return WarmUp(explorer, model.actions, self.warmup, explorer.correlation_time)
 
     def replay(self) -> ReplayBuffer:
         """An empty replay buffer."""

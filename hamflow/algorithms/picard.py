@@ -125,7 +125,7 @@ class Picard(Soft, Decoupled):
             literal=self.literal,
         )
 
-    def explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
+    def _explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
         if self._is_brisk() and model.actor_network is not None:
             actor = model.actor_network.module
             return CorrelatedExplorer(actor, self.flow_step, self.exploration_noise)

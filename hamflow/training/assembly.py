@@ -41,7 +41,6 @@ def train(
             resolved.explorer(agent.model),
             frames_per_batch=resolved.decisions_per_round,
             total_frames=resolved.total_decisions,
-            init_random_frames=resolved.random_decisions,
             track_traj_ids=False,
             auto_register_policy_transforms=False,
         )
