@@ -3,28 +3,41 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from hamflow.registration import register
+
 if TYPE_CHECKING:
     from hamflow import clocks, objectives
-    from hamflow.envs import from_sde, make
-    from hamflow.training import Agent, evaluate, load, train
+    from hamflow.envs import from_gymnasium, from_sde, from_torchrl, make
+    from hamflow.envs.checks import check_env
+    from hamflow.training import Agent, evaluate, load, resume, train
+    from hamflow.training.exporting import export
     from hamflow.training.recording import record
 
 __all__ = [
     "Agent",
+    "check_env",
     "clocks",
     "evaluate",
+    "export",
+    "from_gymnasium",
     "from_sde",
+    "from_torchrl",
     "load",
     "make",
     "objectives",
     "record",
+    "resume",
     "train",
 ]
 
+register()
+
 # Names are imported on first use, so that the command line can answer before torch has loaded.
 _HOMES = {
-    "envs": ("from_sde", "make"),
-    "training": ("Agent", "evaluate", "load", "train"),
+    "envs": ("from_gymnasium", "from_sde", "from_torchrl", "make"),
+    "envs.checks": ("check_env",),
+    "training": ("Agent", "evaluate", "load", "resume", "train"),
+    "training.exporting": ("export",),
     "training.recording": ("record",),
 }
 _MODULES = (

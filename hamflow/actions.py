@@ -15,6 +15,8 @@ class Box:
 
     low: tuple[float, ...]
     high: tuple[float, ...]
+    shape: tuple[int, ...] | None = None
+    """The shape in which the user has an action, unless that is a vector."""
 
     def __post_init__(self) -> None:
         bounds = f"The action bounds are {list(self.low)} to {list(self.high)}"
@@ -46,9 +48,10 @@ class Box:
 
 @dataclass(frozen=True)
 class Choices:
-    """The integers from 0 to `size` − 1."""
+    """The integers from 0 to `size` − 1. The user's numbers for them begin at `start`."""
 
     size: int
+    start: int = 0
 
     def __post_init__(self) -> None:
         require_count("The number of discrete actions", self.size, most=10_000)

@@ -3,7 +3,9 @@
 import difflib
 import math
 from collections.abc import Iterable
+from importlib import import_module
 from numbers import Integral, Real
+from types import ModuleType
 
 
 class HamflowError(Exception):
@@ -20,6 +22,10 @@ class RunFolderError(HamflowError, OSError):
 
 class DivergenceError(HamflowError, RuntimeError):
     """Learned values or simulated states that left every plausible range."""
+
+
+class WorkerError(HamflowError, RuntimeError):
+    """An environment that failed in another process."""
 
 
 def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:
@@ -49,3 +55,14 @@ def require_known(kind: str, name: object, known: Iterable[str]) -> None:
         raise SettingError(
             f"There is no {kind} {name!r}. {hint}Choose from: {', '.join(names) or 'none'}."
         )
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """A module that comes with one of hamflow's extras."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise SettingError(
+            f"This needs {module} ({error}). Install hamflow[{extra}]: in a clone,"
+            f" pip install '.[{extra}]'"
+        ) from error

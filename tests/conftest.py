@@ -1,8 +1,11 @@
+import gymnasium
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
 import hamflow
+from hamflow.algorithms import ALGORITHMS
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -38,5 +41,44 @@ def sde():
             "clock": hamflow.clocks.Uniform(0.02, 0.1),
         }
         return hamflow.from_sde(**(arguments | changes))
+
+    return build
+
+
+@pytest.fixture(params=list(ALGORITHMS))
+def algorithm(request):
+    return request.param
+
+
+class Plant(gymnasium.Env):
+    """dX = (a − X/2) dt + 0.6 dW at irregular times, whose reward is a rate."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = gymnasium.spaces.Box(-3.0, 3.0, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.time = self.np_random.normal(), 0.0
+        return self.observe(), {}
+
+    def step(self, action):
+        push, dt = float(np.sum(action)), self.np_random.uniform(0.02, 0.1)
+        rate = -(self.x**2 + 0.5 * push**2)
+        self.x += (push - self.x / 2) * dt + 0.6 * dt**0.5 * self.np_random.normal()
+        self.time += dt
+        return self.observe(), rate, False, self.time >= 2, {"dt": dt}
+
+    def observe(self):
+        return np.array([self.x])
+
+
+@pytest.fixture
+def plant():
+    """`Plant`, with the attributes given. `edit(env, *results)` changes what its step returns."""
+
+    def build(edit=None, **attributes):
+        if edit:
+            attributes["step"] = lambda env, action: edit(env, *Plant.step(env, action))
+        return type("Variant", (Plant,), attributes)
 
     return build

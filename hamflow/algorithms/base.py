@@ -16,9 +16,11 @@ from hamflow.data import DurationSampler, PackedStorage, Scales, WindowReplay
 from hamflow.envs.runaway import Runaway
 from hamflow.envs.timed import MOST_LANES, TimedEnv
 from hamflow.errors import SettingError, require_count, require_known, require_positive
+from hamflow.layouts import Layout
 from hamflow.modules.exploration import WarmUp
 from hamflow.modules.model import Model
 from hamflow.modules.observations import Normalizer, TimeFeatures, TimeForm
+from hamflow.modules.own import Networks
 from hamflow.modules.temperature import Temperature
 
 MOST_REPLAY_BYTES = 2**35
@@ -43,13 +45,19 @@ ROBOT = {
 class System:
     """All that an algorithm may know of a problem before it trains."""
 
-    observation_size: int
+    layout: Layout
     actions: ActionSet
     scales: Scales
     episode_decisions: int
     """How many decisions a whole episode takes, on average."""
     runaway: Runaway | None
     """Where training restarts a lane of an unstable system."""
+    most_lanes: int | None
+    """Where every lane has a cost of its own, the most that are stepped together by default."""
+
+    @property
+    def observation_size(self) -> int:
+        return self.layout.size
 
     def row_bytes(self, midpoints: bool) -> int:
         """The memory that one transition takes in replay."""
@@ -117,10 +125,12 @@ class Settings(ABC):
     """Which large products use bfloat16, where the processor has it: none, backward, or all."""
     threads: int = 1
     """Processor threads. Results depend on their number in the last digits."""
-    evaluations: int = 20
-    """Rows in progress.csv."""
+    evaluations: int = 0
+    """Rows in progress.csv. By default 20, or fewer where they would slow your own environment."""
     evaluation_episodes: int = 20
     """Episodes behind the last row. Earlier rows take a quarter as many."""
+    checkpoint_seconds: float = 60.0
+    """The longest wall time between checkpoints of a run with a folder. 0 writes none."""
     gradient_noise: bool = False
     """Add the noise-to-signal ratio of V's gradient to progress.csv. It does not change the run."""
     allow_unstable: bool = False
@@ -136,6 +146,7 @@ class Settings(ABC):
         require_positive("decisions_per_update", self.decisions_per_update)
         for name in ("reward_scale", "weight_decay", "response_time", "update_ramp"):
             require_positive(name, getattr(self, name), or_zero=True)
+        require_positive("checkpoint_seconds", self.checkpoint_seconds, or_zero=True)
         require_positive_or_auto("window", self.window)
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
         require_known("time_features", self.time_features, get_args(TimeForm))
@@ -148,9 +159,10 @@ class Settings(ABC):
             )
         require_count("lanes", self.lanes, least=0, most=MOST_LANES)
         require_count("width", self.width, least=0, most=8_192)
+        require_count("evaluations", self.evaluations, least=0, most=10_000)
         require_count("depth", self.depth, most=32)
         require_count("threads", self.threads, most=1_024)
-        for name in ("batch_size", "evaluations", "evaluation_episodes"):
+        for name in ("batch_size", "evaluation_episodes"):
             require_count(name, getattr(self, name), most=1_000_000)
 
     @property
@@ -178,8 +190,8 @@ class Settings(ABC):
         """These settings with nothing left to follow from the problem, checked against it."""
 
     @abstractmethod
-    def model(self, system: System) -> Model:
-        """New networks."""
+    def model(self, system: System, own: Networks) -> Model:
+        """New networks, made of the user's `own` layers where there are any."""
 
     @abstractmethod
     def loss(self, model: Model, system: System) -> LossModule:
@@ -260,10 +272,15 @@ class Settings(ABC):
 
     def _sized(self, system: System, usual_decisions: int, most_lanes: int) -> Self:
         """These settings with their budget, their lanes and their replay capacity filled in."""
-        decisions = self.decisions or usual_decisions
+        decisions, evaluations = self.decisions or usual_decisions, 20
+        if system.most_lanes:
+            # Each row takes a quarter of the episodes, and all of them a quarter of the budget.
+            affordable = decisions // (self.evaluation_episodes * system.episode_decisions)
+            most_lanes, evaluations = system.most_lanes, min(evaluations, max(1, affordable))
         return replace(
             self,
             decisions=decisions,
+            evaluations=self.evaluations or evaluations,
             lanes=self._lanes(system, decisions, most_lanes),
             replay_capacity=self._capacity(system, decisions),
         )

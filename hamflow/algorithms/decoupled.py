@@ -1,7 +1,7 @@
 """The networks of the algorithms that keep V and q apart."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from hamflow.envs import TimedEnv
 from hamflow.errors import require_known
 from hamflow.modules.decoupled import Bodies
 from hamflow.modules.layers import mlp, relu_mlp
+from hamflow.modules.own import Networks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +31,12 @@ class Decoupled(Settings):
         presets["robot"]["network"] = "relu"
         return presets
 
-    def _bodies(self, lookahead: float, step: float) -> Bodies:
+    def _bodies(self, own: Networks, lookahead: float, step: float) -> Bodies:
         """The layers, for a V that one transition of about `step` moves."""
+        usual = self._usual_bodies(lookahead, step)
+        return replace(usual, critic=own.critic or usual.critic, actor=own.actor or usual.actor)
+
+    def _usual_bodies(self, lookahead: float, step: float) -> Bodies:
         width, depth = self.width, self.depth
         if self.network == "gated":
             critic = partial(mlp, width=width, depth=depth)

@@ -13,6 +13,7 @@ from hamflow.envs.gym_tasks import GYM_TASKS
 from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.modules.decoupled import CentredModel, DecoupledModel
 from hamflow.modules.model import Model
+from hamflow.modules.own import Networks
 from hamflow.modules.temperature import Temperature
 from hamflow.objectives import MartingaleLoss
 
@@ -123,12 +124,12 @@ class Martingale(WithActor, Decoupled):
             sampler=self._sampler(),
         )
 
-    def model(self, system: System) -> DecoupledModel:
+    def model(self, system: System, own: Networks) -> DecoupledModel:
         return (DecoupledModel if self.fixed_temperature else CentredModel)(
             self._normalizer(system),
             system.actions,
             system.scales,
-            self._bodies(system.scales.lookahead, self._span(system, float(self.window))),
+            self._bodies(own, system.scales.lookahead, self._span(system, float(self.window))),
             temperature=Temperature(self.fixed_temperature),
         )
 

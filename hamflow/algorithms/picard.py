@@ -13,6 +13,7 @@ from hamflow.modules.decoupled import DecoupledModel
 from hamflow.modules.exploration import CorrelatedExplorer, Explorer
 from hamflow.modules.grid import fits_grid
 from hamflow.modules.model import Model
+from hamflow.modules.own import Networks
 from hamflow.objectives import PicardLoss
 
 FLOW_LOOKAHEADS = 40
@@ -99,12 +100,12 @@ class Picard(Soft, Decoupled):
         """Whether the run aims at a good policy soon, and so is paced as a single critic's is."""
         return bool(self.window) or self.network != "gated"
 
-    def model(self, system: System) -> DecoupledModel:
+    def model(self, system: System, own: Networks) -> DecoupledModel:
         return DecoupledModel(
             self._normalizer(system),
             system.actions,
             system.scales,
-            self._bodies(system.scales.lookahead, self.flow_step),
+            self._bodies(own, system.scales.lookahead, self.flow_step),
             temperature=self._temperature(system),
             search=fits_grid(system.actions),
             corrected=self.richardson and not self.literal,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
 
 from hamflow import flow
@@ -9,7 +10,9 @@ from hamflow.algorithms.actor import WithActor, box_of
 from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
 from hamflow.envs import TimedEnv
 from hamflow.errors import require_count, require_positive
+from hamflow.modules.layers import Body, relu_mlp
 from hamflow.modules.model import Model
+from hamflow.modules.own import Networks
 from hamflow.modules.single_critic import SingleCriticModel
 from hamflow.objectives.single_critic import SingleCriticLoss, Target, require_target
 
@@ -103,9 +106,10 @@ class SingleCritic(WithActor):
             correlation_time=self._correlation_time(reference_time),
         )
 
-    def model(self, system: System) -> SingleCriticModel:
-        def widths(first: int) -> list[int]:
-            return [math.ceil(first * self.taper**layer) for layer in range(self.depth)]
+    def model(self, system: System, own: Networks) -> SingleCriticModel:
+        def body(first: int) -> Body:
+            widths = [math.ceil(first * self.taper**layer) for layer in range(self.depth)]
+            return partial(relu_mlp, widths=widths, norm=self.layer_norm)
 
         return SingleCriticModel(
             self._normalizer(system),
@@ -115,9 +119,8 @@ class SingleCritic(WithActor):
             temperature=self._temperature(system),
             corrected=self.richardson,
             twins=self.twins,
-            critic_widths=widths(self.width),
-            actor_widths=widths(self.actor_width),
-            layer_norm=self.layer_norm,
+            critic_body=own.critic or body(self.width),
+            actor_body=own.actor or body(self.actor_width),
         )
 
     def loss(self, model: Model, system: System) -> SingleCriticLoss:

@@ -53,6 +53,11 @@ class Scales:
         variance = (duration * ((reward - lump) / duration - mean).square()).sum() / time
         surprise = lump - terminal_mean * ended
         variance += surprise.square().sum() / (time * _lookahead(discount_rate, horizon))
+        if not horizon:
+            # An early end forfeits the mean reward, and in a task of survival nothing else varies.
+            lookahead = _lookahead(discount_rate, horizon)
+            forfeit = (terminal_mean / lookahead - mean) ** 2
+            variance += forfeit * min(1.0, ended.sum().item() * lookahead / time)
         spread = max(math.sqrt(variance), 1e-4 * abs(mean)) or 1.0
         return cls(time / len(duration), discount_rate, horizon, mean, terminal_mean, spread)
 

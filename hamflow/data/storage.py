@@ -83,14 +83,21 @@ class PackedStorage(Storage):
         return (item >= 0) & (item < self._length)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"transitions": self.get(slice(None)).clone() if self._length else None}
+        """It shares the rows, as a module's `state_dict` shares its weights."""
+        blanks = {_name(key): blank for key, blank in self._blanks.items()}
+        return {"blanks": blanks, "rows": self._rows[: self._length]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._empty()
-        if (transitions := state_dict["transitions"]) is not None:
-            self.set(torch.arange(len(transitions)), transitions)
+        blanks, rows = state_dict["blanks"], state_dict["rows"]
+        self._blanks = {key: blanks[_name(key)] for key in self._keys if _name(key) in blanks}
+        self._rows = torch.empty(self.max_size, rows.shape[1], dtype=torch.float32)
+        self._rows[: len(rows)], self._length = rows, len(rows)
 
     def _empty(self) -> None:
         self._blanks = {}
         self._rows = torch.empty(0, 0)
         self._length = 0
+
+
+def _name(key: str | tuple[str, ...]) -> str:
+    return key if isinstance(key, str) else ".".join(key)

@@ -134,6 +134,10 @@ class WindowReplay(ReplayBuffer):
         rows.set("next", after)
         return (rows, info) if return_info else rows
 
+    def interrupt(self) -> None:
+        """Let no window run on into the next batch, whose lanes have been reset."""
+        self._totals[:, STOPS] += 1
+
     def empty(self, empty_write_count: bool = True) -> None:
         super().empty(empty_write_count)
         self._forget()

@@ -24,6 +24,8 @@ class SDESimulator(Simulator):
     terminal reward is paid as a lump, and nothing follows. Otherwise the episode is truncated.
     """
 
+    saved = ("_exact", "elapsed")
+
     def __init__(
         self,
         problem: Problem,

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from torch import Generator, Tensor
 
 from hamflow.actions import ActionSet
+from hamflow.layouts import Layout
+from hamflow.resumable import Resumable
 
 
 class Hold(NamedTuple):
@@ -26,7 +28,7 @@ class Hold(NamedTuple):
     truncated: Tensor
 
 
-class Simulator(ABC):
+class Simulator(Resumable, ABC):
     """Lanes of one system, which know nothing of TorchRL or of the clock."""
 
     observation_size: int
@@ -37,6 +39,14 @@ class Simulator(ABC):
     """How long an episode lasts at most, in time units."""
     horizon: float | None = None
     """When the problem ends for certain, if it does."""
+    layout: Layout | None = None
+    """The form in which the user has an observation, unless that is a vector."""
+    most_lanes: int | None = None
+    """Where every lane has a cost of its own, the most that are stepped together by default."""
+    keeps_time = False
+    """Whether it chooses how long each hold lasts, whatever the clock asks."""
+    is_resumable = True
+    """Whether its `snapshot` is all of its state."""
 
     @abstractmethod
     def allocate(self, lanes: int, generator: Generator) -> None:
@@ -52,3 +62,6 @@ class Simulator(ABC):
     @abstractmethod
     def hold(self, action: Tensor, duration: Tensor) -> Hold:
         """Hold each lane's action for as near to its float64 `duration` as the system allows."""
+
+    def close(self) -> None:
+        """Release what the lanes hold."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Generator
+from torch import Generator, Tensor
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
@@ -14,7 +14,8 @@ from hamflow import clocks, keys
 from hamflow.actions import Box
 from hamflow.envs.runaway import Runaway
 from hamflow.envs.simulator import Simulator
-from hamflow.errors import require_count
+from hamflow.errors import SettingError, require_count
+from hamflow.layouts import Layout
 
 MOST_LANES = 1_000_000
 
@@ -63,6 +64,7 @@ class TimedEnv(EnvBase):
         self._decisions = torch.zeros(lanes, 1, dtype=torch.int64)
         self.runaway: Runaway | None = None
         self.actions = simulator.actions
+        self.layout = simulator.layout or Layout.vector(simulator.observation_size)
         self.generator = Generator().manual_seed(seed)
         self.simulator = copy.copy(simulator)
         self.simulator.allocate(lanes, self.generator)
@@ -70,7 +72,27 @@ class TimedEnv(EnvBase):
 
     def spawn(self, lanes: int, seed: int, clock: clocks.Clock | None = None) -> "TimedEnv":
         """The same system with lanes and a random stream of its own. This one is not touched."""
+        if clock is not None and self.simulator.keeps_time:
+            raise SettingError(
+                "This environment decides how long its steps last, so it takes no other clock."
+                " Make one that has the steps you want, and pass that."
+            )
         return TimedEnv(self.simulator, clock or self.clock, lanes, seed, self.origin)
+
+    def snapshot(self) -> dict[str, Any]:
+        """The state of the random stream and of every lane. It is not a copy."""
+        own = {"generator": self.generator.get_state(), "decisions": self._decisions}
+        return own | {"simulator": self.simulator.snapshot()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from a `snapshot` of an environment that was made in the same way."""
+        self.generator.set_state(state["generator"])
+        self._decisions.copy_(state["decisions"])
+        self.simulator.restore(state["simulator"])
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.simulator.close()
+        super().close(raise_if_closed=raise_if_closed)
 
     def _declare_specs(self) -> None:
         lanes = self.lanes
@@ -116,8 +138,13 @@ class TimedEnv(EnvBase):
         return start.set(keys.OBSERVATION, observation)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        # Every shape is already set, and checking them takes as long as a few lanes of physics.
+        return TensorDict._new_unsafe(self.advance(tensordict.get(keys.ACTION)), self.batch_size)
+
+    def advance(self, action: Tensor) -> dict[str, Tensor]:
+        """Hold `action` in every lane, and return the entries that `step` puts under "next"."""
         duration = clocks.draw(self.clock, self.lanes, self.generator)
-        hold = self.simulator.hold(tensordict.get(keys.ACTION).detach(), duration)
+        hold = self.simulator.hold(action.detach(), duration)
         # Copies, because a simulator may go on writing into what it returned.
         entries = {
             key: entry.reshape(self.lanes, -1).to(
@@ -134,8 +161,7 @@ class TimedEnv(EnvBase):
             entries[keys.LUMP] += charge
             entries[keys.REWARD] += charge
         entries[keys.DONE] = entries[keys.TERMINATED] | entries[keys.TRUNCATED]
-        # Every shape was just set, and checking them takes as long as a few lanes of physics.
-        return TensorDict._new_unsafe(entries, self.batch_size)
+        return entries
 
     def _step_proc_data(self, next_tensordict_out: TensorDictBase) -> TensorDictBase:
         # TorchRL would reshape the reward and fill in missing flags. `_step` leaves it neither.

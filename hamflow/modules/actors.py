@@ -74,7 +74,10 @@ class SquashedGaussian(nn.Module):
 
     def mode(self, observation: Tensor) -> Tensor:
         """The action without noise."""
-        return self.scale.from_unit(_ReturningTanh.apply(self._gaussian(observation)[0]))
+        mean = self._gaussian(observation)[0]
+        # A recorded or exported policy cannot call back into Python.
+        squash = _ReturningTanh.apply if torch.is_grad_enabled() else torch.tanh
+        return self.scale.from_unit(squash(mean))
 
     def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         """The log-density of a given action within the bounds, in the user's units."""

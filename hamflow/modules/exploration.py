@@ -8,9 +8,10 @@ from hamflow import keys
 from hamflow.actions import ActionSet, Box
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.model import Model
+from hamflow.resumable import Resumable
 
 
-class Explorer(TensorDictModuleBase):
+class Explorer(Resumable, TensorDictModuleBase):
     """Takes a uniform action with probability `random_share`, and otherwise the model's.
 
     To a continuous action of the model it adds Gaussian noise, whose deviation is `noise` times
@@ -38,12 +39,14 @@ class Explorer(TensorDictModuleBase):
         return tensordict.set(keys.ACTION, action)
 
 
-class CorrelatedExplorer(TensorDictModuleBase):
+class CorrelatedExplorer(Resumable, TensorDictModuleBase):
     """Drives an actor with noise that keeps its direction for about `correlation_time`.
 
     Noise drawn afresh at every short hold averages away before the system can respond. A
     stochastic actor sets its own spread; a deterministic one gets `noise` half ranges.
     """
+
+    saved = ("drift",)
 
     def __init__(self, actor: SquashedGaussian, correlation_time: float, noise: float) -> None:
         super().__init__()
@@ -66,11 +69,13 @@ class CorrelatedExplorer(TensorDictModuleBase):
         return tensordict.set(keys.ACTION, action.clamp(scale.low, scale.high))
 
 
-class WarmUp(TensorDictModuleBase):
+class WarmUp(Resumable, TensorDictModuleBase):
     """Takes uniform actions for its first `decisions`, and then leaves them to `explorer`.
 
     Each is kept for `correlation_time` on average, so that it has the same effect on any clock.
     """
+
+    saved = ("left", "held")
 
     def __init__(
         self,
@@ -82,7 +87,7 @@ class WarmUp(TensorDictModuleBase):
         super().__init__()
         self.in_keys, self.out_keys = [keys.OBSERVATION, keys.DURATION], [keys.ACTION]
         self.explorer, self.actions, self.correlation_time = explorer, actions, correlation_time
-        self.left, self.held = torch.tensor(decisions), actions.random(1, torch.Generator())
+        self.left, self.held = decisions, actions.random(1, torch.Generator())
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         if self.left <= 0:

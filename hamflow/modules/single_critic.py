@@ -1,7 +1,5 @@
 """The networks of the single-critic forms: an actor, and Q = V/c + q."""
 
-from collections.abc import Sequence
-
 import torch
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
@@ -11,7 +9,7 @@ from hamflow.actions import Box
 from hamflow.data import Scales
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.critics import ActionValueNetwork
-from hamflow.modules.layers import relu_mlp
+from hamflow.modules.layers import Body
 from hamflow.modules.model import Model
 from hamflow.modules.observations import Normalizer
 from hamflow.modules.temperature import Temperature
@@ -38,13 +36,12 @@ class SingleCriticModel(Model):
         temperature: Temperature,
         corrected: bool,
         twins: int,
-        critic_widths: Sequence[int],
-        actor_widths: Sequence[int],
-        layer_norm: bool,
+        critic_body: Body,
+        actor_body: Body,
     ) -> None:
         super().__init__(normalizer, box, temperature)
         self.reference_time = reference_time
-        body = relu_mlp(normalizer.size, 2 * box.size, actor_widths, norm=layer_norm)
+        body = actor_body(normalizer.size, 2 * box.size)
         actor = SquashedGaussian(nn.Sequential(normalizer, body), box, stochastic=temperature.soft)
         inputs = normalizer.size + box.size
         critic = ActionValueNetwork(
@@ -53,7 +50,7 @@ class SingleCriticModel(Model):
             scales,
             reference_time,
             corrected * scales.correction_share,
-            [relu_mlp(inputs, 1 + corrected, critic_widths, norm=layer_norm) for _ in range(twins)],
+            [critic_body(inputs, 1 + corrected) for _ in range(twins)],
         )
         self.actor_network = TensorDictModule(
             actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]

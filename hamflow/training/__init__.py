@@ -1,10 +1,20 @@
 """The training loop, the agent, evaluation and the run folder."""
 
 from hamflow.training.agent import Agent
-from hamflow.training.assembly import train
+from hamflow.training.assembly import resume, train
 from hamflow.training.evaluation import Evaluation, evaluate
 from hamflow.training.loop import fit
 from hamflow.training.preparation import new_agent, training_lanes
-from hamflow.training.run_folder import load
+from hamflow.training.saving import load
 
-__all__ = ["Agent", "Evaluation", "evaluate", "fit", "load", "new_agent", "train", "training_lanes"]
+__all__ = [
+    "Agent",
+    "Evaluation",
+    "evaluate",
+    "fit",
+    "load",
+    "new_agent",
+    "resume",
+    "train",
+    "training_lanes",
+]

@@ -1,63 +1,110 @@
 """A trained agent, as users call it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hamflow import keys
 from hamflow.actions import Box
 from hamflow.algorithms import Settings, System
-from hamflow.errors import SettingError, require_known
+from hamflow.envs import TimedEnv
+from hamflow.errors import SettingError
 from hamflow.modules.model import Model
+from hamflow.modules.own import Networks
+from hamflow.modules.policy import Policy, in_user_form, recorded
+from hamflow.training import inputs
 
 ROWS_AT_ONCE = 4_096
 """Larger batches are answered in parts, so that a search over actions needs little memory."""
 
 
+@dataclass(eq=False, repr=False)
 class Agent:
     """A policy with its value V and its advantage rate q.
 
-    Each method takes one raw observation or a batch with any leading axes, alone or under
-    "observation" in a dictionary or TensorDict. Given a tensor it
-    returns a tensor, and otherwise a NumPy array. Actions are in the user's units.
+    Each method takes one raw observation or a batch with any leading axes, as the environment gives
+    it, or under "observation" in a dictionary or TensorDict. Given tensors it returns a tensor, and
+    otherwise a NumPy array. Actions are in the user's units.
     """
 
-    def __init__(
-        self,
-        algorithm: str,
-        settings: Settings,
-        system: System,
-        model: Model,
-        chosen: dict[str, Any],
-    ) -> None:
-        self.algorithm, self.settings, self.system, self.model = algorithm, settings, system, model
-        self.chosen = chosen
-        """The settings that differ from the algorithm's defaults, before they were resolved."""
+    algorithm: str
+    settings: Settings
+    system: System
+    model: Model
+    networks: Networks
+    chosen: dict[str, Any]
+    """The settings that differ from the algorithm's defaults, before they were resolved."""
+    environment: dict[str, Any]
+    """The name, the options and the clock of what it was trained on."""
+    continued: bool
+    """Whether its last run began from a trained agent."""
+    _act_once: Callable[[Tensor], Tensor] | None = field(default=None, init=False)
 
     def act(self, observation: Any) -> Any:
         """The best action, or the mode of a soft policy."""
-        return self._answer(self.model.act, observation)
+        rows, batch, is_tensor = inputs.observations(self.system.layout, observation)
+        if len(rows) == 1:
+            if self._act_once is None:
+                # A recording would fix the branches that a user's network took.
+                policy = Policy(self.model)
+                self._act_once = policy if self.networks.names else recorded(policy, rows)
+            with torch.inference_mode():
+                return _shaped(self._act_once(torch.from_numpy(rows)).numpy(), batch, is_tensor)
+        return _shaped(_in_parts(Policy(self.model), rows), batch, is_tensor)
 
     def value(self, observation: Any) -> Any:
         """V, in reward × time."""
-        return self._answer(self.model.value, observation)
+        return self._of_observations(self.model.value, observation)
 
     def advantage_rate(self, observation: Any, action: Any) -> Any:
         """q, in reward. The batch axes of the observation and the action broadcast."""
-        return self._answer(self.model.advantage_rate, observation, action)
+        return self._of_pairs(self.model.advantage_rate, observation, action)
 
     def sample(self, observation: Any) -> Any:
-        """An action from the soft policy, drawn with torch's global generator."""
-        self._require_soft("sample")
-        return self._answer(self.model.sample, observation)
+        """An action from the soft policy, drawn with torch's global generator. Without a
+        temperature, that is the best action."""
+        if not self.model.alpha.soft:
+            return self.act(observation)
+        actions = self.system.actions
+        return self._of_observations(
+            lambda x: in_user_form(actions, self.model.sample(x)), observation
+        )
 
     def log_prob(self, observation: Any, action: Any) -> Any:
         """The soft policy's log-density, or log-probability for discrete actions."""
-        self._require_soft("log_prob")
-        return self._answer(self._log_prob, observation, action)
+        if not self.model.alpha.soft:
+            raise SettingError(
+                "log_prob needs a soft policy, but this agent's is deterministic and has no"
+                " density. Train picard with a positive temperature, ct_sac or q_learning."
+            )
+        return self._of_pairs(self._log_prob, observation, action)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the agent to a new folder, for `hamflow.load`."""
+        from hamflow.training.run_folder import save_agent
+
+        save_agent(self, folder)
+
+    def require_fit(self, env: TimedEnv) -> None:
+        """Refuse an environment with other observations or actions."""
+        pairs = {
+            "observations": (self.system.layout.entries, env.layout.entries),
+            "actions": (self.system.actions, env.actions),
+        }
+        for name, (trained, given) in pairs.items():
+            if trained != given:
+                raise SettingError(
+                    f"The agent has the {name} {trained}, but the environment has {given}. Pass the"
+                    " system that it was trained on."
+                )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy records its own networks.
+        return vars(self) | {"_act_once": None}
 
     def _log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         log_prob, actions = self.model.log_prob(observation, action), self.system.actions
@@ -66,64 +113,22 @@ class Agent:
             return log_prob.masked_fill(((action < low) | (action > high)).any(-1), -torch.inf)
         return log_prob
 
-    @torch.no_grad()
-    def _answer(self, method: Callable[..., Tensor], observation: Any, action: Any = None) -> Any:
-        if isinstance(observation, Mapping):
-            require_known("entry", keys.OBSERVATION, map(str, observation.keys()))
-            observation = observation[keys.OBSERVATION]
-        inputs = [_vectors("observation", observation, self.system.observation_size)]
-        batch = inputs[0].shape[:-1]
-        if action is not None:
-            inputs.append(self._actions(action))
-            try:
-                batch = torch.broadcast_shapes(batch, inputs[1].shape[:-1])
-            except RuntimeError:
-                raise SettingError(
-                    f"Observations of batch shape {list(batch)} came with actions of batch shape"
-                    f" {list(inputs[1].shape[:-1])}. Give one action for each observation."
-                ) from None
-        rows = [each.expand(*batch, -1).reshape(-1, each.shape[-1]) for each in inputs]
-        if action is not None and not isinstance(self.system.actions, Box):
-            rows[1] = rows[1].squeeze(-1).long()
-        if len(rows[0]) <= ROWS_AT_ONCE:
-            answer = method(*rows)
-        else:
-            parts = zip(*(each.split(ROWS_AT_ONCE) for each in rows), strict=True)
-            answer = torch.cat([method(*part) for part in parts])
-        answer = answer.reshape((*batch, *answer.shape[1:]))
-        return answer if isinstance(observation, Tensor) else answer.numpy()[()]
+    def _of_observations(self, method: Callable[..., Tensor], observation: Any) -> Any:
+        rows, batch, is_tensor = inputs.observations(self.system.layout, observation)
+        return _shaped(_in_parts(method, rows), batch, is_tensor)
 
-    def _actions(self, action: Any) -> Tensor:
-        actions = self.system.actions
-        if isinstance(actions, Box):
-            return _vectors("action", action, actions.size)
-        choice = _tensor("action", action).unsqueeze(-1)
-        if ((choice != choice.round()) | (choice < 0) | (choice >= actions.size)).any():
-            raise SettingError(f"Actions are discrete. Pass integers from 0 to {actions.size - 1}.")
-        return choice
-
-    def _require_soft(self, method: str) -> None:
-        if self.model.temperature == 0:
-            raise SettingError(
-                f"{method} needs a soft policy, but this agent's is deterministic. Call act, or"
-                " train with a positive temperature."
-            )
+    def _of_pairs(self, method: Callable[..., Tensor], observation: Any, action: Any) -> Any:
+        rows, batch, is_tensor = inputs.observations(self.system.layout, observation)
+        rows, actions, batch = inputs.with_actions(rows, batch, self.system.actions, action)
+        return _shaped(_in_parts(method, rows, actions), batch, is_tensor)
 
 
-def _tensor(name: str, values: Any) -> Tensor:
-    if not isinstance(values, Tensor):
-        values = torch.from_numpy(np.array(values, dtype=np.float32))
-    values = values.to("cpu", torch.float32)
-    if not values.isfinite().all():
-        raise SettingError(f"The {name} holds NaN or infinity. Pass finite numbers.")
-    return values
+@torch.no_grad()
+def _in_parts(method: Callable[..., Tensor], *columns: np.ndarray) -> np.ndarray:
+    parts = zip(*(torch.from_numpy(each).split(ROWS_AT_ONCE) for each in columns), strict=True)
+    return torch.cat([method(*part) for part in parts]).numpy()
 
 
-def _vectors(name: str, values: Any, size: int) -> Tensor:
-    vectors = torch.atleast_1d(_tensor(name, values))
-    if vectors.shape[-1] != size:
-        raise SettingError(
-            f"The {name} has shape {list(vectors.shape)}, but this agent's has {size} entries."
-            f" Pass shape [{size}], or [count, {size}] for a batch."
-        )
-    return vectors
+def _shaped(rows: np.ndarray, batch: tuple[int, ...], is_tensor: bool) -> Any:
+    answer = rows.reshape(batch + rows.shape[1:])
+    return torch.from_numpy(answer) if is_tensor else answer[()]

@@ -18,6 +18,7 @@ from hamflow.training import run_folder
 from hamflow.training.accuracy import Judge
 from hamflow.training.agent import Agent
 from hamflow.training.assembly import train
+from hamflow.training.saving import write_json
 from hamflow.training.threads import threads
 
 SECTION_POINTS = 201
@@ -53,9 +54,7 @@ def compare(
         soft = pool.apply_async(run, (temperature, folder / "soft"))
         summary = {"hard": run(0.0, folder / "hard"), "soft": soft.get()}
     seconds = round(time.perf_counter() - started, 1)
-    run_folder.write_json(
-        folder / run_folder.SUMMARY, {"env": env, **summary, "wall_seconds": seconds}
-    )
+    write_json(folder / run_folder.SUMMARY, {"env": env, **summary, "wall_seconds": seconds})
     report.draw(folder)
     return folder
 
@@ -77,7 +76,7 @@ def _run_flow(
             probe=lambda agent: {"value_error": judge.value_error(agent)},
             **settings,
         )
-        run_folder.write_json(folder / report.CURVES, _curves(agent, judge))
+        write_json(folder / report.CURVES, _curves(agent, judge))
         return {"temperature": temperature, **judge.measure(agent)}
 
 

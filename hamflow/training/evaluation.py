@@ -1,5 +1,6 @@
 """Running an agent's deterministic policy for whole episodes."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -7,9 +8,9 @@ import torch
 
 from hamflow import clocks, keys, seeds
 from hamflow.envs import TimedEnv
+from hamflow.envs.opening import require_env
 from hamflow.errors import SettingError, require_count
-from hamflow.training.agent import Agent
-from hamflow.training.preparation import require_env
+from hamflow.training.agent import ROWS_AT_ONCE, Agent
 from hamflow.training.threads import threads
 
 
@@ -48,22 +49,26 @@ def evaluate(
     require_env(env)
     require_count("episodes", episodes)
     require_count("seed", seed, least=0)
-    trained = (agent.system.observation_size, agent.system.actions)
-    if trained != (given := (env.simulator.observation_size, env.actions)):
-        raise SettingError(
-            f"The agent has (observation size, actions) {trained}, but the environment has {given}."
-            " Evaluate it on the system that it was trained on."
-        )
-    env = env.spawn(episodes, seeds.stream(seed, "evaluation"), clock)
-    state = env.reset()
-    running = torch.ones(episodes, 1, dtype=torch.bool)
-    totals = torch.zeros(episodes, 2, dtype=torch.float64)
+    agent.require_fit(env)
+    most, totals = env.simulator.most_lanes or episodes, []
     # Threads that share such small steps wait for each other, and for long if a core is busy.
     with threads(agent.settings.threads):
-        while running.any():
-            state.set(keys.ACTION, agent.act(state.get(keys.OBSERVATION)))
-            step, state = env.step_and_maybe_reset(state)
-            after = step.get("next")
-            totals += running * torch.cat([after.get(keys.REWARD), after.get(keys.REWARD_RATE)], -1)
-            running &= ~after.get(keys.DONE)
-    return Evaluation(*(tuple(column.tolist()) for column in totals.T))
+        for first in range(0, episodes, most):
+            stream = seeds.stream(seed, f"evaluation {first}" if first else "evaluation")
+            with closing(env.spawn(min(most, episodes - first), stream, clock)) as lanes:
+                totals.append(_one_episode_each(agent, lanes))
+    return Evaluation(*(tuple(column.tolist()) for column in torch.cat(totals).T))
+
+
+def _one_episode_each(agent: Agent, env: TimedEnv) -> torch.Tensor:
+    state = env.reset()
+    running = torch.ones(env.lanes, 1, dtype=torch.bool)
+    totals = torch.zeros(env.lanes, 2, dtype=torch.float64)
+    while running.any():
+        parts = state.get(keys.OBSERVATION).split(ROWS_AT_ONCE)
+        state.set(keys.ACTION, torch.cat([agent.model.act(part) for part in parts]))
+        step, state = env.step_and_maybe_reset(state)
+        after = step.get("next")
+        totals += running * torch.cat([after.get(keys.REWARD), after.get(keys.REWARD_RATE)], -1)
+        running &= ~after.get(keys.DONE)
+    return totals

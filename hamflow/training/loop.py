@@ -2,9 +2,8 @@
 
 import math
 import multiprocessing
-import sys
-import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -13,29 +12,22 @@ from torchrl.data import ReplayBuffer
 from torchrl.objectives import LossModule
 from tqdm import tqdm
 
-from hamflow import keys, seeds
-from hamflow.algorithms import Settings
-from hamflow.data import WindowReplay
-from hamflow.errors import DivergenceError
+from hamflow import seeds
+from hamflow.errors import DivergenceError, SettingError
+from hamflow.training import run_folder
 from hamflow.training.agent import Agent
-from hamflow.training.compiler import has_compiler
 from hamflow.training.evaluation import evaluate
 from hamflow.training.gradient_noise import noise_to_signal
-from hamflow.training.products import supported
-from hamflow.training.run_folder import RunFolder
+from hamflow.training.interruption import postponed_signals
+from hamflow.training.keeper import Keeper, require_resumable
+from hamflow.training.learner import Learner
+from hamflow.training.loggers import LoggerLike, logging_to, require_logger
 from hamflow.training.threads import threads
-from hamflow.training.update import Mode, Update
-from hamflow.training.watchdog import Watchdog
 
 Probe = Callable[[Agent], dict[str, float]]
 """Measures an agent during training. Its results become columns of progress.csv."""
-
-NORMALIZING_SHARE = 0.25
-"""Observation statistics are fixed after this share of a run, so that the fit can settle."""
-WORTH_COMPILING = 5_000
-"""The number of updates from which compiling repays its time."""
-ROWS_AT_ONCE = 32_768
-"""Batches are sampled together up to this many rows."""
+Callback = Callable[[Agent, dict[str, float]], bool | None]
+"""Gets the agent and each new row of progress.csv. Returning True stops the run."""
 
 
 def fit(
@@ -45,100 +37,105 @@ def fit(
     loss: LossModule,
     *,
     out: str | Path | None = None,
+    resume: bool = False,
     probe: Probe | None = None,
+    callback: Callback | None = None,
+    logger: LoggerLike = None,
     progress: bool = True,
+    is_standard: bool = False,
 ) -> Agent:
     """Train `agent` by `loss` on all that `collector` yields, and return it.
 
-    With `out`, the run is written to that folder. A run whose values diverge raises
-    `DivergenceError`, and leaves its cause in summary.json.
+    With `out`, the run is written to that folder, and with `resume` it goes on from the checkpoint
+    there. `is_standard` says that `hamflow.resume` would put the same parts together. A run whose
+    values diverge raises `DivergenceError`, and leaves its cause in summary.json.
     """
     settings = agent.settings
-    mode = _update_mode(settings)
-    precision = "float32" if mode == "eager" else supported(settings.precision)
-    delays = settings.delays(agent.model)
-    update = Update(
-        loss, settings.batch_size, settings.schedule, mode, precision, settings.weight_decay, delays
-    )
-    folder = None if out is None else RunFolder(out, agent, collector.env, f"{mode}, {precision}")
-    started, row = time.perf_counter(), {}
-    line = int(multiprocessing.parent_process() is not None)
-    bar = tqdm(
-        total=settings.updates,
-        desc=agent.algorithm if out is None else Path(out).name,
-        unit="update",
-        disable=not progress or None,
-        position=line,
-    )
-    try:
-        with bar, threads(settings.threads), seeds.seeded(settings.seed, "learning"):
-            reported = 0
-            for decisions, outputs in _rounds(agent, collector, replay, update):
-                bar.update(update.count - bar.n)
-                due = settings.evaluations * decisions // collector.total_frames
-                if due == reported or not outputs:
-                    continue
-                reported = due
-                share = 1 if due == settings.evaluations else 1 / 4
-                episodes = math.ceil(share * settings.evaluation_episodes)
-                result = evaluate(agent, collector.env, episodes, settings.seed)
-                row = {
-                    "decisions": decisions,
-                    "updates": update.count,
-                    "wall_seconds": round(time.perf_counter() - started, 3),
-                    "integrated_return": result.integrated_return,
-                    "reward_sum": result.reward_sum,
-                    "target_steps": update.target_steps,
-                    **outputs,
-                    **(probe(agent) if probe else {}),
-                }
-                if settings.gradient_noise:
-                    with seeds.seeded(settings.seed, f"gradient noise {due}"):
-                        sample = partial(replay.sample, settings.batch_size)
-                        row["noise_to_signal"] = noise_to_signal(loss, sample)
-                bar.set_postfix_str(f"return {result.integrated_return:.4g}")
-                if folder:
-                    folder.log(row)
-                    folder.save_weights()
-    except DivergenceError as error:
-        if folder:
-            folder.finish({"status": "diverged", "cause": str(error), **row})
-        raise
-    finally:
-        collector.shutdown()
-    if folder:
-        folder.finish({"status": "finished", **row})
+    with ExitStack() as stack:
+        heard = [] if out is None else stack.enter_context(postponed_signals())
+        stack.callback(collector.shutdown)
+        require_logger(logger, out)
+        if resume:
+            if out is None:
+                raise SettingError("There is no run to resume. Pass its folder as out.")
+            require_resumable(Path(out))
+        stack.enter_context(threads(settings.threads))
+        stack.enter_context(seeds.seeded(settings.seed, "learning"))
+        learner = Learner(agent, collector, replay, loss)
+        stack.callback(learner.update.release)
+        folder = None if out is None else stack.enter_context(run_folder.held(out, new=not resume))
+        keeper = Keeper(folder, learner)
+        if resume:
+            keeper.resume()
+        else:
+            keeper.begin(is_standard)
+        log = stack.enter_context(logging_to(logger, folder, agent))
+        bar = tqdm(
+            total=settings.updates,
+            initial=learner.update.count,
+            desc=folder.name if folder else agent.algorithm,
+            unit="update",
+            disable=not progress or None,
+            position=int(multiprocessing.parent_process() is not None),
+        )
+        stack.enter_context(bar)
+
+        for due in _pauses(learner, keeper):
+            bar.update(learner.update.count - bar.n)
+            stops = False
+            if due:
+                try:
+                    with seeds.seeded(settings.seed, f"report {due}"):
+                        row = _report(learner, due, keeper, probe)
+                        log(row)
+                        stops = bool(callback and callback(agent, dict(row)))
+                except Exception:
+                    # The learner is untouched, so a fault in the user's code need lose nothing.
+                    keeper.checkpoint()
+                    raise
+                bar.set_postfix_str(f"return {row['integrated_return']:.4g}")
+            if (stops or heard) and learner.reported < settings.evaluations:
+                keeper.checkpoint()
+                keeper.end("interrupted" if heard else "stopped")
+                return agent
+            keeper.checkpoint_if_due()
+        keeper.end("finished")
     return agent
 
 
-def _rounds(
-    agent: Agent, collector: Collector, replay: ReplayBuffer, update: Update
-) -> Iterator[tuple[int, dict[str, float]]]:
-    """Alternate collecting and updating. Yields the decisions so far and the loss's outputs."""
-    settings, watchdog = agent.settings, Watchdog(agent)
-    decisions, outputs = 0, {}
-    for batch in collector:
-        transitions = batch.reshape(-1)
-        replay.extend(batch if isinstance(replay, WindowReplay) else transitions)
-        watchdog.include(transitions)
-        if settings.normalize and decisions < NORMALIZING_SHARE * collector.total_frames:
-            agent.model.normalizer.include(transitions.get(keys.OBSERVATION))
-        decisions += len(transitions)
-        settings.anneal(agent.model, decisions / collector.total_frames)
-        due = settings.updates_due(decisions, collector.total_frames)
-        while owed := due - update.count:
-            count = min(owed, max(1, ROWS_AT_ONCE // settings.batch_size))
-            outputs = update(replay.sample(count * settings.batch_size))
-            watchdog.check(outputs, update.count)
-        yield decisions, outputs
+def _pauses(learner: Learner, keeper: Keeper) -> Iterator[int]:
+    """Run the learner. At each pause, yields the number of the evaluation that is due, or 0."""
+    evaluations = learner.agent.settings.evaluations
+    try:
+        for _ in learner.steps():
+            due = evaluations * learner.decisions // learner.total
+            is_ready = learner.outputs and not learner.owed
+            yield due if is_ready and due > learner.reported else 0
+    except DivergenceError as error:
+        keeper.end("diverged", cause=str(error))
+        raise
 
 
-def _update_mode(settings: Settings) -> Mode:
-    if settings.compile is False:
-        return "eager"
-    if not settings.compile and settings.updates < WORTH_COMPILING:
-        return "graph"
-    if has_compiler():
-        return "native"
-    print("No C++ compiler was found, so updates run uncompiled and slower.", file=sys.stderr)
-    return "graph"
+def _report(learner: Learner, due: int, keeper: Keeper, probe: Probe | None) -> dict[str, float]:
+    """Evaluate the agent, and add the row to the run's progress."""
+    agent, settings, update = learner.agent, learner.agent.settings, learner.update
+    share = 1 if due == settings.evaluations else 1 / 4
+    episodes = math.ceil(share * settings.evaluation_episodes)
+    result = evaluate(agent, learner.collector.env, episodes, settings.seed)
+    row = {
+        "decisions": learner.decisions,
+        "updates": update.count,
+        "wall_seconds": round(keeper.seconds, 3),
+        "integrated_return": result.integrated_return,
+        "reward_sum": result.reward_sum,
+        "target_steps": update.target_steps,
+        **learner.outputs,
+        **{name: float(figure) for name, figure in (probe(agent) if probe else {}).items()},
+    }
+    if settings.gradient_noise:
+        sample = partial(learner.replay.sample, settings.batch_size)
+        row["noise_to_signal"] = noise_to_signal(update.loss, sample)
+    learner.rows.append(row)
+    learner.reported = due
+    keeper.log()
+    return row

@@ -2,16 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import accumulate, groupby
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from hamflow.resumable import Resumable
 
-class FlatAdam:
+
+class FlatAdam(Resumable):
     """Makes `parameters` views of `weights`, so that a step is a single kernel.
 
     Only weight matrices decay. A parameter in `delays` is stepped once in that many times.
     """
+
+    saved = ("_count", "_moments")
 
     def __init__(
         self, parameters: list[Tensor], weight_decay: float, delays: Mapping[Tensor, int]
@@ -28,6 +33,15 @@ class FlatAdam:
             (delay, slice(end - size, end), torch.zeros(()))
             for (delay, size), end in zip(runs, accumulate(size for _, size in runs), strict=True)
         ]
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"weights": self.weights}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.weights.copy_(state["weights"])
+        for delay, _, steps in self._groups:
+            steps.fill_(self._count // delay)
 
     def step(self, gradient: Tensor, learning_rate: float) -> None:
         """Descend `gradient`, which is laid out as `weights` is."""

@@ -1,4 +1,4 @@
-"""From an environment and a user's settings to an untrained agent."""
+"""From an environment and a user's settings to an agent that is ready to train."""
 
 import dataclasses
 import math
@@ -6,50 +6,69 @@ from typing import Any
 
 import numpy as np
 import torch
+from tensordict import TensorDictBase
 
 from hamflow import keys, seeds
 from hamflow.algorithms import ALGORITHMS, Settings, System
 from hamflow.data import Scales
 from hamflow.data.scales import require_finite_value
 from hamflow.envs import TimedEnv
+from hamflow.envs.opening import require_env
 from hamflow.errors import SettingError, require_known
+from hamflow.modules.own import Networks, NetworksLike
 from hamflow.training.agent import Agent
+from hamflow.training.saving import describe
 from hamflow.training.survey import survey
 
+BUILT_IN = (
+    *("discount_rate", "reward_scale", "normalize", "time_features", "richardson", "width"),
+    *("depth", "network", "reference_time", "twins", "actor_width", "taper", "layer_norm"),
+    "temperature",
+)
+"""The settings on which the meaning of trained weights depends."""
+OF_ONE_RUN = ("updates", "warmup", "update_ramp", "seed")
+"""The settings that further training does not take over."""
+CONTINUED_RATE_SHARE = 0.25
+"""Further training peaks at this share of the learning rate, so that it keeps what was learned."""
 
-def new_agent(algorithm: str, env: TimedEnv, preset: str | None = None, **settings: Any) -> Agent:
+
+def new_agent(
+    algorithm: str,
+    env: TimedEnv,
+    preset: str | None = None,
+    networks: NetworksLike = None,
+    **settings: Any,
+) -> Agent:
     """An untrained agent whose settings are checked, and resolved against the scales of `env`."""
     require_known("algorithm", algorithm, ALGORITHMS)
     require_env(env)
-    if torch.get_default_dtype() != torch.float32:
+    kind, own = ALGORITHMS[algorithm], Networks.of(networks)
+    settings = starting_settings(kind, env, preset, checked_settings(algorithm, settings))
+    system, typical = _measure(env, asked := kind(**settings))
+    agent = _build(algorithm, asked, system, env, own, continued=False)
+    if agent.settings.normalize:
+        agent.model.normalizer.include(typical.get(keys.OBSERVATION))
+    return agent
+
+
+def continued_agent(earlier: Agent, env: TimedEnv, **settings: Any) -> Agent:
+    """A copy of a trained agent, with the settings for another run on `env`."""
+    require_env(env)
+    earlier.require_fit(env)
+    if (horizon := earlier.system.scales.horizon) != env.simulator.horizon:
         raise SettingError(
-            f"torch's default dtype is {torch.get_default_dtype()}, but the networks are float32."
-            " Set it back, and have initial_state return float64 if your equations need it."
+            f"The agent was trained for the horizon {horizon}, but the environment has"
+            f" {env.simulator.horizon}. Pass one with the same horizon, or train a new agent."
         )
-    kind = ALGORITHMS[algorithm]
-    for name in settings:
-        require_known(f"setting of {algorithm}", name, (f.name for f in dataclasses.fields(kind)))
-    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
-    settings = starting_settings(kind, env, preset, plain)
-    asked = kind(**settings)
-    simulator = env.simulator
-    require_finite_value(asked.discount_rate, simulator.horizon)
-    typical, runaway = survey(env, asked.discount_rate, asked.seed)
-    scales = Scales.measure(typical, asked.discount_rate, simulator.horizon)
-    # The entropy bonus is a reward too, and may be the larger one.
-    bonus = asked.fixed_temperature * max(1.0, abs(env.actions.uniform_entropy))
-    spread = asked.reward_scale or max(scales.reward_spread, bonus)
-    scales = dataclasses.replace(scales, reward_spread=spread)
-    episode = env.decision_cap or math.ceil(simulator.episode_duration / scales.mean_duration)
-    system = System(simulator.observation_size, env.actions, scales, episode, runaway)
-    resolved = asked.resolve(system)
-    with seeds.seeded(asked.seed, "networks"):
-        model = resolved.model(system)
-    if resolved.normalize:
-        model.normalizer.include(typical.get(keys.OBSERVATION))
-    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
-    chosen = {name: value for name, value in settings.items() if value != defaults[name]}
-    return Agent(algorithm, resolved, system, model, chosen)
+    given = checked_settings(earlier.algorithm, settings)
+    asked = type(earlier.settings)(**continued_settings(earlier, given))
+    system, _ = _measure(env, asked)
+    # The networks answer in units of the earlier rewards.
+    scales = dataclasses.replace(earlier.system.scales, mean_duration=system.scales.mean_duration)
+    system = dataclasses.replace(system, scales=scales)
+    agent = _build(earlier.algorithm, asked, system, env, earlier.networks, continued=True)
+    agent.model.load_state_dict(earlier.model.state_dict())
+    return agent
 
 
 def starting_settings(
@@ -70,6 +89,24 @@ def starting_settings(
     return settings
 
 
+def continued_settings(earlier: Agent, given: dict[str, Any]) -> dict[str, Any]:
+    """The `given` settings over those that `earlier` was trained with."""
+    resolved = dataclasses.asdict(earlier.settings)
+    fixed = {name: resolved[name] for name in BUILT_IN if name in resolved}
+    for name in fixed.keys() & given.keys():
+        if given[name] != fixed[name]:
+            raise SettingError(
+                f"{name} is {given[name]!r}, but the agent's networks were trained for"
+                f" {fixed[name]!r}. Leave it out, or train a new agent."
+            )
+    kept = {name: value for name, value in earlier.chosen.items() if name not in OF_ONE_RUN}
+    share = 1.0 if earlier.continued else CONTINUED_RATE_SHARE
+    # A new seed, or the run would meet the same episodes again.
+    fresh = {"learning_rate": share * resolved["learning_rate"]}
+    fresh["seed"] = seeds.stream(resolved["seed"], "continued")
+    return kept | fresh | given | fixed
+
+
 def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:
     """A copy of `env` with the agent's number of lanes, on the random stream for training."""
     lanes = env.spawn(agent.settings.lanes, seeds.stream(agent.settings.seed, "training"))
@@ -77,10 +114,40 @@ def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:
     return lanes
 
 
-def require_env(env: object) -> None:
-    """Refuse anything but a hamflow environment."""
-    if not isinstance(env, TimedEnv):
+def checked_settings(algorithm: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """`settings` as plain numbers, if `algorithm` has them all."""
+    if torch.get_default_dtype() != torch.float32:
         raise SettingError(
-            f"The environment is a {type(env).__name__}. Pass the result of hamflow.make(name) or"
-            " hamflow.from_sde(...)."
+            f"torch's default dtype is {torch.get_default_dtype()}, but the networks are float32."
+            " Set it back, and have initial_state return float64 if your equations need it."
         )
+    known = [field.name for field in dataclasses.fields(ALGORITHMS[algorithm])]
+    for name in settings:
+        require_known(f"setting of {algorithm}", name, known)
+    return {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
+
+
+def _measure(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
+    """What a survey shows of `env`, and its typical transitions."""
+    simulator = env.simulator
+    require_finite_value(asked.discount_rate, simulator.horizon)
+    typical, runaway = survey(env, asked.discount_rate, asked.seed, asked.decisions)
+    scales = Scales.measure(typical, asked.discount_rate, simulator.horizon)
+    # The entropy bonus is a reward too, and may be the larger one.
+    bonus = asked.fixed_temperature * max(1.0, abs(env.actions.uniform_entropy))
+    spread = asked.reward_scale or max(scales.reward_spread, bonus)
+    scales = dataclasses.replace(scales, reward_spread=spread)
+    episode = env.decision_cap or math.ceil(simulator.episode_duration / scales.mean_duration)
+    return System(env.layout, env.actions, scales, episode, runaway, simulator.most_lanes), typical
+
+
+def _build(
+    algorithm: str, asked: Settings, system: System, env: TimedEnv, own: Networks, continued: bool
+) -> Agent:
+    resolved = asked.resolve(system)
+    with seeds.seeded(asked.seed, "networks"):
+        model = resolved.model(system, own)
+    own.require_used(model)
+    values = ((field, getattr(asked, field.name)) for field in dataclasses.fields(asked))
+    chosen = {field.name: value for field, value in values if value != field.default}
+    return Agent(algorithm, resolved, system, model, own, chosen, describe(env), continued)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from hamflow import clocks
 from hamflow.envs import TimedEnv
+from hamflow.envs.opening import require_env
 from hamflow.errors import SettingError
 from hamflow.report.video import VideoFile
 from hamflow.training.agent import Agent
 from hamflow.training.evaluation import Evaluation, evaluate
-from hamflow.training.preparation import require_env
 
 
 def record(

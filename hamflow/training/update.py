@@ -1,13 +1,14 @@
 """One gradient step on a loss, and one step of its target networks."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 from torchrl.objectives import LossModule, SoftUpdate
 
+from hamflow.resumable import Resumable
 from hamflow.training.compiler import TensorFunction, compiled
 from hamflow.training.optimizer import FlatAdam, as_one_vector
 from hamflow.training.products import Precision
@@ -15,7 +16,7 @@ from hamflow.training.products import Precision
 Mode = Literal["eager", "graph", "native"]
 
 
-class Update:
+class Update(Resumable):
     """Trains every parameter of `loss` on the sum of its `loss_*` outputs, with Adam.
 
     The parameters become views of one vector, so that Adam and the Polyak step are each a single
@@ -23,6 +24,8 @@ class Update:
     "native" they are compiled as well. `schedule` maps the count of steps taken to the learning
     rate and the Polyak rate. `weight_decay` and `delays` are `FlatAdam`'s.
     """
+
+    saved = ("count", "target_steps")
 
     def __init__(
         self,
@@ -71,6 +74,19 @@ class Update:
             outputs.append(output)
         return dict(zip(self._names, torch.stack(outputs).mean(0).tolist(), strict=True))
 
+    def release(self) -> None:
+        """Give each parameter memory of its own, where products round as in a loaded copy."""
+        for parameter in self._parameters:
+            parameter.data = parameter.data.clone()
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"adam": self._adam.snapshot(), "targets": self._targets}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._adam.restore(state["adam"])
+        self._targets.copy_(state["targets"])
+
     @torch.enable_grad()
     def _gradient(self, *columns: Tensor) -> tuple[Tensor, Tensor]:
         batch = TensorDict(dict(zip(self._keys, columns, strict=True)), [len(columns[0])])
@@ -93,10 +109,11 @@ def _followed_parameters(loss: LossModule) -> tuple[list[Tensor], list[Tensor]]:
             trained = getattr(loss, name.removeprefix("target_"))
             for key, target in params.items(include_nested=True, leaves_only=True):
                 source = trained.get(key)
-                if isinstance(source, nn.Parameter):
+                if isinstance(source, nn.Parameter) and source.requires_grad:
                     sources.append(source)
                     targets.append(target)
                 else:
-                    # A target network sees observations through the same statistics.
+                    # A target network sees observations through the same statistics, and
+                    # shares the weights that a user froze.
                     target.data = source.data
     return sources, targets

@@ -2,10 +2,12 @@
 
 import math
 
+import torch
 from tensordict import TensorDictBase
 
 from hamflow import keys
 from hamflow.errors import DivergenceError
+from hamflow.resumable import Resumable
 from hamflow.training.agent import Agent
 
 MARGIN = 10
@@ -14,8 +16,10 @@ ENTROPY_ALLOWANCE = 20
 """More nats than a policy gains or loses in one action dimension."""
 
 
-class Watchdog:
+class Watchdog(Resumable):
     """Bounds V by the extreme rewards seen so far, earned over the whole lookahead."""
+
+    saved = ("lowest_rate", "highest_rate", "lowest_lump", "highest_lump")
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.scales = agent, agent.system.scales
@@ -30,6 +34,9 @@ class Watchdog:
         # A lump that ends nothing may come at every decision.
         rate = (after.get(keys.REWARD) - lump) / after.get(keys.DURATION)
         rate += (lump - final) / self.scales.mean_duration
+        if not self.scales.horizon and after.get(keys.TERMINATED).any():
+            # What follows the end of an episode earns nothing.
+            rate = torch.cat([rate, torch.zeros(1, 1)])
         self.lowest_rate = min(self.lowest_rate, rate.min().item())
         self.highest_rate = max(self.highest_rate, rate.max().item())
         self.lowest_lump = min(self.lowest_lump, final.min().item())

@@ -10,7 +10,7 @@ import torch
 
 import hamflow
 from hamflow.errors import DivergenceError, RunFolderError, SettingError
-from hamflow.training import loop, new_agent, run_folder, training_lanes
+from hamflow.training import learner, new_agent, saving, training_lanes
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_a_run_folder_holds_its_settings_progress_and_summary(run):
     assert config["format_version"] == 1 and config["settings"]["temperature"] == 0.5
     rows = list(csv.DictReader((folder / "progress.csv").read_text().splitlines()))
     assert [(row["decisions"], row["updates"]) for row in rows] == [("2048", "20"), ("4096", "40")]
-    env = run_folder.load_env(folder)
+    env = saving.load_env(folder)
     assert env.clock == hamflow.clocks.Uniform(0.05, 0.2)
     summary = json.loads((folder / "summary.json").read_text())
     assert summary["status"] == "finished"
@@ -129,7 +129,7 @@ def test_a_run_that_diverges_stops_and_says_why(tmp_path, tiny):
 
 def test_training_runs_without_a_compiler(monkeypatch, tiny, tmp_path, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert not loop.has_compiler()
+    assert not learner.has_compiler()
     hamflow.train("picard", hamflow.make("lq"), compile=True, out=tmp_path, **tiny)
     assert "No C++ compiler" in capsys.readouterr().err
     assert json.loads((tmp_path / "config.json").read_text())["update_mode"].startswith("graph")

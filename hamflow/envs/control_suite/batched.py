@@ -7,14 +7,13 @@ import numpy as np
 from mujoco.batch import Batch
 
 from hamflow.envs.control_suite.creatures import Creature
-from hamflow.envs.control_suite.lanes import Lanes
+from hamflow.envs.control_suite.lanes import WHOLE_STATE, Lanes
 from hamflow.envs.control_suite.original import Original
 from hamflow.envs.physics import step_batch
 
 # As after dm_control's step: positions and velocities are current, and force sensors are not.
 _AFTER_STEP = int(mujoco.mjtStage.mjSTAGE_VEL)
 _NOTHING = int(mujoco.mjtStage.mjSTAGE_NONE)
-_WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
 class BatchedLanes(Lanes):
@@ -35,7 +34,7 @@ class BatchedLanes(Lanes):
         physics = self._starter.physics
         for lane, seed in zip(lanes, seeds, strict=True):
             self.creature.start(self._starter, seed)
-            self.batch.state[lane] = physics.get_state(_WHOLE_STATE)
+            self.batch.state[lane] = physics.get_state(WHOLE_STATE)
         self.batch.forward(lanes)
 
     def act(self, action: np.ndarray) -> np.ndarray:
@@ -50,6 +49,13 @@ class BatchedLanes(Lanes):
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         self._state_reward = self.creature.state_reward()
         return self.creature.observation(), self._state_reward * self._thrift
+
+    def states(self) -> np.ndarray:
+        return self.batch.state
+
+    def set_states(self, states: np.ndarray) -> None:
+        self.batch.state[:] = states
+        self.batch.forward()
 
     def warnings(self) -> np.ndarray:
         return self.batch.warning[..., 1]

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 import mujoco
 import numpy as np
 
+WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+
 
 class Lanes(ABC):
     """Copies of a task. The first dimension of every array is the lane."""
@@ -24,6 +26,14 @@ class Lanes(ABC):
     @abstractmethod
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         """New arrays of the present observations and reward rates."""
+
+    @abstractmethod
+    def states(self) -> np.ndarray:
+        """Each lane's `WHOLE_STATE`."""
+
+    @abstractmethod
+    def set_states(self, states: np.ndarray) -> None:
+        """Put the lanes back in `states`, as a step leaves them."""
 
     @abstractmethod
     def warnings(self) -> np.ndarray:

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from dm_control.rl.control import PhysicsError
 
-from hamflow.envs.control_suite.lanes import Lanes
+from hamflow.envs.control_suite.lanes import WHOLE_STATE, Lanes
 from hamflow.envs.control_suite.original import Original
 
 
@@ -46,6 +46,15 @@ class LoopedLanes(Lanes):
             self._observations[lane] = self.copies[lane].observation()
             self._rates[lane] = self.copies[lane].reward_rate()
         return self._observations.copy(), self._rates.copy()
+
+    def states(self) -> np.ndarray:
+        return np.array([each.physics.get_state(WHOLE_STATE) for each in self.copies])
+
+    def set_states(self, states: np.ndarray) -> None:
+        for each, state in zip(self.copies, states, strict=True):
+            each.physics.set_state(state, WHOLE_STATE)
+            each.physics.forward()
+        self._stale.update(range(len(self.copies)))
 
     def warnings(self) -> np.ndarray:
         return np.array([each.physics.data.warning.number for each in self.copies])

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,6 +33,7 @@ class ControlSimulator(Simulator):
 
     applied_force: np.ndarray
     """A generalised force, `[lanes, degrees of freedom]`, that acts until the user changes it."""
+    saved = ("applied_force", "_elapsed_steps", "_observation", "_seeds")
 
     def __init__(
         self,
@@ -63,6 +65,7 @@ class ControlSimulator(Simulator):
         self.lanes = self._kind(self._original, lanes)
         self.applied_force = np.zeros((lanes, self._original.physics.model.nv))
         self._elapsed_steps = np.zeros(lanes, dtype=np.int64)
+        self._seeds = np.zeros(lanes, dtype=np.int64)
         self._observation = np.zeros((lanes, self.observation_size))
 
     def traced(self) -> tuple["ControlSimulator", list[Trace]]:
@@ -74,7 +77,8 @@ class ControlSimulator(Simulator):
 
     def restart(self, mask: Tensor) -> Tensor:
         lanes = np.flatnonzero(mask.numpy())
-        self.lanes.restart(lanes, episode_seeds(len(lanes), self.generator))
+        self._seeds[lanes] = seeds = episode_seeds(len(lanes), self.generator)
+        self.lanes.restart(lanes, seeds)
         self._elapsed_steps[lanes] = 0
         self._observation, _ = self.lanes.read()
         return torch.from_numpy(self._observation)
@@ -116,6 +120,16 @@ class ControlSimulator(Simulator):
             terminated=torch.zeros(len(steps), dtype=torch.bool),
             truncated=torch.from_numpy(steps >= left),
         )
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"physics": self.lanes.states()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        # An episode's seed may have moved a target, which is part of the model.
+        self.lanes.restart(np.arange(len(self._seeds)), self._seeds.tolist())
+        self.lanes.set_states(state["physics"])
+        self.lanes.read()
 
     def _advance(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The observations and reward rates after each lane's `steps`."""

@@ -56,6 +56,12 @@ class TracedLanes(Lanes):
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         return self._inner.read()
 
+    def states(self) -> np.ndarray:
+        return self._inner.states()
+
+    def set_states(self, states: np.ndarray) -> None:
+        self._inner.set_states(states)
+
     def warnings(self) -> np.ndarray:
         return self._inner.warnings()
 

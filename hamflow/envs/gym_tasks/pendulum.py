@@ -20,6 +20,7 @@ class PendulumSimulator(GymSimulator):
 
     observation_size = 4
     actions = TORQUES
+    saved = ("elapsed", "angle", "velocity")
 
     def __init__(self, step: float, physics_step: float, horizon: float, noise: float) -> None:
         super().__init__(physics_step, horizon)

@@ -3,6 +3,7 @@
 import math
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -29,6 +30,7 @@ class RobotSimulator(GymSimulator):
 
     applied_force: np.ndarray
     """A generalised force, `[lanes, degrees of freedom]`, that acts until the user changes it."""
+    saved = ("elapsed", "applied_force", "_steps_left")
 
     def __init__(
         self, rules: Rules, step: float, physics_step: float, horizon: float, deviation: float
@@ -82,6 +84,13 @@ class RobotSimulator(GymSimulator):
             rate += self.rules.healthy(state)
         self._steps_left -= steps
         return self._finish(span, rate, ended)
+
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"physics": self.batch.state}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.batch.state[:] = state["physics"]
 
     def _advance(self, steps: np.ndarray) -> None:
         pushes = physics.pushes(steps, self.applied_force, self.deviation, self.generator)

@@ -1,0 +1,79 @@
+"""The commands that check, compare, evaluate and export. Their docstrings are their help."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import hamflow
+
+
+def compare(env: str, states: int | None, **settings: Any) -> None:
+    """Learn a task with the hard and the soft flow, and compare both with its exact solution."""
+    from hamflow.report.comparison import table
+    from hamflow.training import comparison
+
+    options = {} if states is None else {"states": states}
+    print(table(comparison.compare(env, task_options=options, **settings)))
+
+
+def check_env(env: str, **options: Any) -> int:
+    """Look for faults in your environment that would silently spoil learning."""
+    findings = hamflow.check_env(env, **options)
+    for finding in findings:
+        print(finding)
+    problems = sum(finding.is_problem for finding in findings)
+    print(f"{problems or 'No'} problem{'s' * (problems != 1)} found.")
+    return int(problems > 0)
+
+
+def evaluate(episodes: int, seed: int, as_json: bool, **run: Any) -> None:
+    """Run a saved agent's deterministic policy on the task that it was trained on."""
+    agent, made, clock = _saved_run(**run)
+    result = hamflow.evaluate(agent, made, episodes, seed, clock)
+    figures = {"integrated_return": result.integrated_return, "reward_sum": result.reward_sum}
+    lines = (f"{name} {figure:.6g}" for name, figure in figures.items())
+    print(json.dumps(figures) if as_json else "\n".join(lines))
+
+
+def export(folder: str, networks: str | None, file: str, overwrite: bool) -> None:
+    """Write a saved agent's policy as ONNX or for torch.export, and check the file."""
+    agent = hamflow.load(folder, own_networks(networks))
+    hamflow.export(agent, file, overwrite=overwrite)
+    shapes = (f"{entry.name} {['rows', *entry.shape]}" for entry in agent.system.layout.entries)
+    print(f"{file} takes float32 {', '.join(shapes)} and returns action.".replace("'rows'", "rows"))
+
+
+def video(
+    folder: str, file: str | None, env: str | None, networks: str | None, clock: str, **options: Any
+) -> None:
+    """Film one episode of a saved agent's deterministic policy on a DeepMind Control task."""
+    agent, made, chosen = _saved_run(folder, env, networks, clock)
+    path = Path(folder, "video.mp4") if file is None else Path(file)
+    result = hamflow.record(agent, made, path, clock=chosen, **options)
+    print(f"integrated_return {result.integrated_return:.6g}. See {path}")
+
+
+def plot(folders: list[str], column: str, out: str) -> None:
+    """Draw learning curves over seeds, against decisions and wall time."""
+    from hamflow.report import curves
+
+    curves.draw([Path(folder) for folder in folders], column, Path(out))
+    print(f"See {out}")
+
+
+def own_networks(name: str | None) -> Any:
+    """What `--networks` names: a function, or a dictionary of them."""
+    from hamflow.envs.opening import named_object
+
+    return None if name is None else named_object(name)
+
+
+def _saved_run(
+    folder: str, env: str | None, networks: str | None, clock: str
+) -> "tuple[hamflow.Agent, hamflow.envs.TimedEnv, hamflow.clocks.Clock | None]":
+    """A run's agent, its environment, and the clock that replaces the environment's, if any."""
+    from hamflow.training import saving
+
+    agent, made = hamflow.load(folder, own_networks(networks)), saving.load_env(folder, env)
+    regular = hamflow.clocks.Regular(made.simulator.regular_duration)
+    return agent, made, regular if clock == "regular" else None

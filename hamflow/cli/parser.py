@@ -1,0 +1,113 @@
+"""The commands and their flags. An algorithm's settings are parsed later, from its dataclass."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import hamflow
+from hamflow.cli import commands, training
+from hamflow.errors import require_known
+
+ALGORITHMS = "picard, ct_sac, ct_td3, ct_ddpg, dau, q_learning, sac, td3, ddpg"
+EXAMPLES = """examples:
+  hamflow compare
+  hamflow check-env plant:Plant --reward-is rate
+  hamflow train picard --env plant:Plant --reward-is rate --discount-rate 0.02 --out runs/plant
+  hamflow export runs/plant policy.onnx"""
+
+
+def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, Any]]:
+    """The function of the chosen command, and its arguments."""
+    parser = argparse.ArgumentParser(
+        prog="hamflow",
+        description=hamflow.__doc__,
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        added = subparsers.add_parser(
+            name, help=run.__doc__, description=run.__doc__, allow_abbrev=False, **options
+        )
+        added.set_defaults(run=run)
+        return added.add_argument
+
+    def of_a_run(name: str, run: Callable[..., Any], *, env: bool = True) -> Callable[..., Any]:
+        flag = command(name, run)
+        flag("folder", metavar="DIR", help="a run folder")
+        if env:
+            flag("--env", help="a task or module:function; by default the task trained on")
+        flag("--networks", metavar="module:function", help="your own networks, if it has them")
+        return flag
+
+    flag = command("compare", commands.compare)
+    flag("--env", default="pendulum", help="lq, pendulum or double-well")
+    flag("--states", type=int, help="the number of states of lq")
+    flag("--seed", type=int, default=0)
+    flag("--decisions", type=int, default=0, help="the budget of each flow")
+    flag("--out", help="a new folder; by default one under runs/")
+
+    flag = command("check-env", commands.check_env)
+    flag("env", metavar="module:function", help="makes the environment; a class will do")
+    _reading_flags(flag)
+
+    flag = command("train", training.train, add_help=False, argument_default=argparse.SUPPRESS)
+    flag("algorithm", nargs="?", default=None, help=f"{ALGORITHMS}; or a run to train further")
+    flag("-h", "--help", action="store_true", help="show this, and the algorithm's settings")
+    flag("--env", help="a task such as pendulum or cheetah-run, or module:function")
+    flag("--discount-rate", "--discount_rate", type=float, help="per unit of time")
+    flag("--preset", help="robot or paper")
+    flag("--config", metavar="FILE", help="a TOML file of settings; flags win")
+    flag("--out", metavar="DIR", help="a new folder; by default one under runs/")
+    flag("--networks", metavar="module:function", help="a function of (inputs, outputs)")
+    flag("--logger", help="tensorboard or wandb")
+    _reading_flags(flag)
+    flag("--processes", type=int, help="other processes that step your environment")
+    flag("--states", type=int, help="of lq")
+    flag("--horizon", type=float, help="of lq")
+    for option, kind in {"--step": float, "--noise": float, "--noise-kind": str}.items():
+        flag(option, type=kind, help="of a built-in Gymnasium task")
+
+    flag = of_a_run("resume", training.resume)
+    flag("--logger", help="tensorboard or wandb")
+
+    flag = of_a_run("eval", commands.evaluate)
+    flag("--episodes", type=int, default=20)
+    flag("--seed", type=int, default=0)
+    flag("--clock", choices=["trained", "regular"], default="trained")
+    flag("--json", action="store_true", dest="as_json", help="print JSON")
+
+    flag = of_a_run("export", commands.export, env=False)
+    flag("file", metavar="FILE", help="an .onnx, or a .pt2 for torch.export")
+    flag("--overwrite", action="store_true", help="replace FILE if it exists")
+
+    flag = of_a_run("video", commands.video)
+    flag("file", nargs="?", metavar="FILE", help="an .mp4 or a .gif; by default DIR/video.mp4")
+    flag("--seed", type=int, default=0)
+    flag("--clock", choices=["trained", "regular"], default="trained")
+    flag("--camera", help="one of the task's cameras; by default the tracking one")
+    flag("--overwrite", action="store_true", help="replace FILE if it exists")
+
+    flag = command("plot", commands.plot)
+    flag("folders", nargs="+", metavar="DIR", help="run folders; seeds of one setting are pooled")
+    flag("--column", default="integrated_return", help="a column of progress.csv")
+    flag("--out", default="curves.png")
+
+    if arguments and not arguments[0].startswith("-"):
+        require_known("command", arguments[0], subparsers.choices)
+    known, rest = parser.parse_known_args(arguments or ["--help"])
+    flags, chosen = vars(known), subparsers.choices[arguments[0]]
+    run = flags.pop("run")
+    own = [name for action in chosen._actions for name in action.option_strings]
+    if run is training.train:
+        return run, flags | {"settings": rest, "usage": chosen.format_help(), "own_flags": own}
+    if rest:
+        require_known(f"flag of {arguments[0]}", rest[0].partition("=")[0], own)
+    return run, flags
+
+
+def _reading_flags(flag: Callable[..., Any]) -> None:
+    flag("--reward-is", choices=["rate", "amount"], help="per unit of time, or what a step earned")
+    flag("--dt", type=float, help='the duration of steps without info["dt"]')
+    flag("--episode-duration", type=float, metavar="T", help="cut episodes at this time")

@@ -1,0 +1,108 @@
+"""The commands that train."""
+
+import dataclasses
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hamflow
+from hamflow.cli.commands import own_networks
+from hamflow.errors import SettingError, require_known
+
+
+def train(
+    algorithm: str | None, settings: list[str], usage: str, own_flags: list[str], **flags: Any
+) -> None:
+    """Train an agent. `hamflow train ALGORITHM --help` lists its settings."""
+    wants_help = flags.pop("help", False)
+    if wants_help:
+        print(usage)
+        if algorithm is None:
+            return
+    if algorithm is None or not (
+        wants_help or {"env", "config"} & flags.keys() or _is_run(algorithm)
+    ):
+        raise SettingError(f"train needs an algorithm and an environment.\n{usage}")
+    import tyro
+
+    from hamflow.training import assembly, preparation, run_folder, saving
+
+    out, logger, env, config, networks = (
+        flags.pop(name, None) for name in ("out", "logger", "env", "config", "networks")
+    )
+    again = _again(env, networks)
+    start: str | hamflow.Agent = algorithm
+    networks, usual = own_networks(networks), None
+    if algorithm not in hamflow.algorithms.ALGORITHMS and _is_run(algorithm):
+        start, networks = hamflow.load(algorithm, networks), None
+        env = env or saving.load_env(algorithm)
+        algorithm, usual = start.algorithm, saving.reading_options(start.environment)
+    require_known("algorithm", algorithm, hamflow.algorithms.ALGORITHMS)
+    kind = hamflow.algorithms.ALGORITHMS[algorithm]
+    _require_known_flags(settings, kind, own_flags)
+    if wants_help and not (env or config):
+        tyro.cli(kind, args=["--help"], prog=f"hamflow train {algorithm}")
+
+    made, given = assembly.gather(env, config, flags, usual)
+    preset = given.pop("preset", None)
+    given = preparation.checked_settings(algorithm, given)
+    if isinstance(start, str):
+        default = kind(**preparation.starting_settings(kind, made, preset, given))
+    elif preset is None:
+        default = kind(**preparation.continued_settings(start, given))
+    else:
+        raise SettingError("A trained agent keeps its preset. Leave that out.")
+    arguments = ["--help"] if wants_help else settings
+    chosen = tyro.cli(kind, args=arguments, prog=f"hamflow train {algorithm}", default=default)
+    folder = Path(out or run_folder.new_path(algorithm))
+    with _reporting(folder, again):
+        hamflow.train(
+            start, made, out=folder, networks=networks, logger=logger, **dataclasses.asdict(chosen)
+        )
+
+
+def resume(folder: str, env: str | None, networks: str | None, logger: Any) -> None:
+    """Take an interrupted run from its last checkpoint to its end."""
+    with _reporting(Path(folder), _again(env, networks)):
+        hamflow.resume(folder, env, networks=own_networks(networks), logger=logger)
+
+
+def _is_run(name: str) -> bool:
+    return Path(name).is_dir()
+
+
+def _again(env: str | None, networks: str | None) -> list[str]:
+    """The flags that name the user's code, which a run folder does not hold."""
+    named = {"--env": env, "--networks": networks}
+    return [word for flag, name in named.items() if name and ":" in name for word in (flag, name)]
+
+
+def _require_known_flags(arguments: list[str], kind: Any, own_flags: list[str]) -> None:
+    known = [f"--{field.name.replace('_', '-')}" for field in dataclasses.fields(kind)]
+    for argument in arguments:
+        if argument.startswith("--"):
+            name = argument.partition("=")[0].replace("_", "-").replace("--no-", "--")
+            require_known("flag", name, dict.fromkeys(known + own_flags))
+
+
+@contextmanager
+def _reporting(folder: Path, again: list[str]) -> Iterator[None]:
+    """Say how the run ended, or how to go on with it."""
+    from hamflow.report.files import read_json
+    from hamflow.training import run_folder
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        if (folder / run_folder.STATE).exists():
+            command = shlex.join(["hamflow", "resume", str(folder), *again])
+            print(f"\nInterrupted. Go on with: {command}", file=sys.stderr)
+        raise
+    summary = read_json(folder / run_folder.SUMMARY)
+    print(
+        f"integrated_return {summary['integrated_return']:.6g} after {summary['decisions']:,}"
+        f" decisions and {summary['wall_seconds']:.0f} s. The run is in {folder}"
+    )

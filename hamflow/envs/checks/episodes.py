@@ -1,0 +1,137 @@
+"""Checks on what episodes of uniform actions returned."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hamflow.envs.checks.findings import Finding
+from hamflow.envs.checks.recorder import Episode
+
+
+def durations(episodes: Sequence[Episode]) -> Iterator[Finding]:
+    """Whether each step's duration is the time that it advanced."""
+    longest = max(episodes, key=lambda episode: len(episode.durations))
+    if len(longest.durations) > 8 and all(_is_running_total(e.durations) for e in episodes):
+        yield Finding(
+            "duration",
+            f"The durations grow at every step ({_few(longest.durations)}), like a clock. Report"
+            ' the length of the step in info["dt"], not the time since the start.',
+        )
+        return
+    for name in longest.clocks[-1]:
+        times = np.array([clocks.get(name, np.nan) for clocks in longest.clocks])
+        known = np.isfinite(np.diff(times))
+        advanced, told = np.diff(times)[known], np.array(longest.durations)[known]
+        # A clock that wraps or counts down, or a count of steps, is something else.
+        if len(told) < 2 or (advanced <= 0).any() or (advanced == 1).all():
+            continue
+        wrong = np.abs(advanced - told) > 1e-3 * told + 2e-7 * np.abs(times[1:][known])
+        if wrong.any():
+            first = int(wrong.argmax())
+            yield Finding(
+                "duration",
+                f"On {wrong.mean():.0%} of steps the duration is not what {name} advanced, such as"
+                f" {told[first]:.6g} against {advanced[first]:.6g}. Report the time that the step"
+                ' really advanced in info["dt"], in the unit of the rewards and discount_rate.',
+            )
+            return
+
+
+def rewards(episodes: Sequence[Episode], reward_is: str | None) -> Iterator[Finding]:
+    """Whether rewards say anything, and grow with the duration as `reward_is` implies."""
+    duration, reward = (
+        np.concatenate([getattr(episode, name) for episode in episodes])
+        for name in ("durations", "rewards")
+    )
+    if not reward.any():
+        yield Finding(
+            "reward",
+            "Every reward was 0 under random actions. Unless there are lumps, learning may never"
+            " find one: add a reward that guides it, and pass reward_scale.",
+            is_problem=False,
+        )
+    earned = reward != 0
+    x, y = np.log(duration[earned]), np.log(np.abs(reward[earned]))
+    if len(x) < 30 or x.std() < 0.05:
+        return
+    (slope, _), covariance = np.polyfit(x, y, 1, cov=True)
+    error = 3 * np.sqrt(abs(covariance[0, 0]))
+    seems = "amount" if slope - error > 0.6 else "rate" if abs(slope) + error < 0.3 else None
+    if seems and seems != reward_is:
+        yield Finding(
+            "reward_is",
+            f"The reward's size goes as the duration to the power {slope:.2f}, as"
+            f" {'an amount' if seems == 'amount' else 'a rate'}'s would. If it is"
+            f" {'what the step earned' if seems == 'amount' else 'per unit of time'}, pass"
+            f' reward_is="{seems}".',
+            # An amount that is paid for each event does not grow with the duration either.
+            is_problem=reward_is == "rate",
+        )
+
+
+def endings(episodes: Sequence[Episode]) -> Iterator[Finding]:
+    """Whether a time limit is reported as the end of the problem."""
+    ended = [episode for episode in episodes if episode.terminated]
+    counts = np.array([len(episode.durations) for episode in ended])
+    times = np.array([sum(episode.durations) for episode in ended])
+    lasts = np.array([episode.durations[-1] for episode in ended])
+    if len(ended) < 4:
+        return
+    # Endings that depend on the state thin out towards the latest. A limit gathers them there.
+    longest = max(len(episode.durations) for episode in episodes)
+    at_count = counts == longest
+    at_time = times > max(sum(episode.durations[:-1]) for episode in episodes) + 1e-6 * lasts
+    at_limit = at_count if at_count.sum() >= at_time.sum() else at_time
+    limited = [episode for episode, is_at in zip(ended, at_limit, strict=True) if is_at]
+    if longest > 1 and len(limited) >= max(4, len(episodes) / 3) and not _shows_time(limited):
+        yield Finding(
+            "time limit",
+            f"{len(limited)} of {len(episodes)} episodes return terminated=True at the same point,"
+            f" about time {times[at_limit].min():.6g}, which the observation does not show. V would"
+            " drop to 0 there for no visible reason. Return truncated=True for a time limit; if"
+            " the problem really ends then, put the time in the observation.",
+        )
+
+
+def observations(episodes: Sequence[Episode]) -> Iterator[Finding]:
+    """Whether observations are the agent's to keep, within their space, and fit float32."""
+    if any(episode.rewritten for episode in episodes):
+        yield Finding(
+            "reused buffer",
+            "An observation changed after it was returned, so step writes into the same array."
+            " hamflow copies it at once, but any wrapper, log or midpoint that keeps it sees the"
+            " later state. Return a copy.",
+        )
+    if stray := next((episode.stray for episode in episodes if episode.stray), None):
+        message = f"{stray} lies outside observation_space. Check the state, or widen the space."
+        yield Finding("bounds", message, is_problem=False)
+    seen = np.concatenate([episode.observations for episode in episodes]).astype(np.float64)
+    size, spread = np.abs(seen.mean(0)), seen.std(0)
+    coarse = (spread < 1e-5 * size) & ((spread > 0) | (size > 2**24))
+    if coarse.any():
+        column = int(coarse.argmax())
+        yield Finding(
+            "precision",
+            f"Entry {column} of the observation varies by {spread[column]:.3g} around"
+            f" {size[column]:.3g}, which float32 blurs. Subtract its offset.",
+        )
+
+
+def _is_running_total(told: Sequence[float]) -> bool:
+    return bool((np.diff(told) > 0).all()) and (len(told) <= 8 or told[-1] > 2 * told[0])
+
+
+def _shows_time(episodes: Sequence[Episode]) -> bool:
+    """Whether an entry of the observation follows the time, or the count of steps."""
+    seen = np.concatenate([episode.observations[1:] for episode in episodes]).astype(np.float64)
+    for lengths in ([e.durations for e in episodes], [[1.0] * len(e.durations) for e in episodes]):
+        order = np.argsort(np.concatenate([np.cumsum(each) for each in lengths]), kind="stable")
+        changes = np.diff(seen[order], axis=0)
+        travelled = np.abs(changes).sum(0)
+        if ((travelled > 0) & (np.abs(changes.sum(0)) > 0.99 * travelled)).any():
+            return True
+    return False
+
+
+def _few(numbers: Sequence[float]) -> str:
+    return ", ".join(f"{number:.3g}" for number in numbers[:4]) + ", …"

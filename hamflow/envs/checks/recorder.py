@@ -1,0 +1,126 @@
+"""Episodes of one copy of a user's environment, with all that the checks look at."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from hamflow.envs.own.copies import Copies, GymnasiumCopies, Step
+from hamflow.envs.own.reader import FIGURES, Reader, Source
+from hamflow.layouts import Layout
+
+CLOCK_NAMES = ("t", "time", "now", "clock", "elapsed", "elapsed_time", "sim_time", "current_time")
+"""What environments call their own time, maybe after an underscore."""
+
+
+@dataclass
+class Episode:
+    """Lists over steps. Observations and clocks also have the start."""
+
+    observations: list[np.ndarray] = field(default_factory=list)
+    durations: list[float] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    """As the environment gave them."""
+    clocks: list[dict[str, float]] = field(default_factory=list)
+    terminated: bool = False
+    truncated: bool = False
+    rewritten: bool = False
+    """Whether an observation changed after it had been returned."""
+    stray: str | None = None
+    """The first observation outside its space."""
+
+    def equals(self, other: "Episode") -> bool:
+        """Whether the two agree for as long as both last."""
+        return all(
+            np.array_equal(ours, theirs)
+            for name in ("observations", "durations", "rewards")
+            for ours, theirs in zip(getattr(self, name), getattr(other, name), strict=False)
+        )
+
+
+class _Tap(Copies):
+    """One copy, whose last results can be looked at as they came."""
+
+    def __init__(self, inner: Copies) -> None:
+        self.inner = inner
+        self.observation_space, self.action_space = inner.observation_space, inner.action_space
+
+    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterator[Any]:
+        (observation,) = self.inner.reset(lanes, seeds)
+        self.last: Step = (observation, 0.0, False, False, {})
+        yield observation
+
+    def step(self, actions: np.ndarray) -> Iterator[Step]:
+        (self.last,) = self.inner.step(actions)
+        yield self.last
+
+    def dt(self, lane: int) -> Any:
+        return self.inner.dt(lane)
+
+    def close(self) -> None:
+        self.inner.close()
+
+
+class Recorder:
+    """Steps one copy through the same reader as training does."""
+
+    def __init__(self, source: Source) -> None:
+        self._tap = _Tap(source.kind(source.make_env, 1))
+        self._reader = Reader(replace(source, kind=lambda make_env, count: self._tap), 1)
+        self.layout: Layout = self._reader.layout
+
+    def play(
+        self,
+        seed: int,
+        action_seed: int,
+        steps: int | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> Episode:
+        """An episode of uniform actions, or its first `steps`."""
+        episode, generator = Episode(), torch.Generator().manual_seed(action_seed)
+        self._note(episode, self._reader.reset([0], [seed]))
+        while not (episode.terminated or episode.truncated or len(episode.durations) == steps):
+            meanwhile()
+            before = self._tap.last[0]
+            kept = self._parts(before)
+            observation, _, figures = self._reader.step(
+                self._reader.actions.random(1, generator).numpy()
+            )
+            episode.rewritten |= not all(map(np.array_equal, kept, self._parts(before)))
+            episode.durations.append(figures[0, FIGURES.index("duration")])
+            episode.rewards.append(np.asarray(self._tap.last[1]).item())
+            episode.terminated, episode.truncated = map(bool, figures[0, -2:])
+            self._note(episode, observation)
+        return episode
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _parts(self, observation: Any) -> list[np.ndarray]:
+        return [np.array(entry.pick(observation)) for entry in self.layout.entries]
+
+    def _note(self, episode: Episode, vectors: np.ndarray) -> None:
+        observation, *_, info = self._tap.last
+        episode.observations.append(vectors[0].copy())
+        for entry, part in zip(self.layout.entries, self._parts(observation), strict=True):
+            space = entry.pick(self._tap.observation_space)
+            if episode.stray is None and hasattr(space, "low"):
+                part = part.reshape(entry.shape).astype(space.dtype)
+                if ((part < space.low) | (part > space.high)).any():
+                    episode.stray = f"{entry.name} = {part.ravel()[:8].tolist()}"
+        found = {f'info["{name}"]': info.get(name) for name in CLOCK_NAMES}
+        if isinstance(inner := self._tap.inner, GymnasiumCopies):
+            env = inner.envs[0].unwrapped
+            names = (prefix + name for name in CLOCK_NAMES for prefix in ("", "_"))
+            found |= {name: vars(env).get(name) for name in names}
+            with suppress(AttributeError):
+                found["data.time"] = env.data.time
+        # A whole number is a count of steps.
+        times = {
+            k: v for k, v in found.items() if isinstance(v, Real) and not isinstance(v, Integral)
+        }
+        episode.clocks.append({name: float(time) for name, time in times.items()})

@@ -1,0 +1,112 @@
+"""Trying a user's environment, and gathering what the checks find."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any, Literal
+
+from torchrl.envs import EnvBase
+
+from hamflow import seeds
+from hamflow.envs.checks import episodes as checks
+from hamflow.envs.checks.findings import Finding
+from hamflow.envs.checks.recorder import Episode, Recorder
+from hamflow.envs.opening import named_object
+from hamflow.envs.own import OwnSimulator
+from hamflow.envs.own.copies import GymnasiumCopies
+from hamflow.envs.own.reader import Source
+from hamflow.envs.own.torchrl_copies import TorchRLCopies
+from hamflow.envs.timed import TimedEnv
+from hamflow.errors import HamflowError, SettingError
+
+LEAST_EPISODES, MOST_EPISODES, ENOUGH_STEPS = 4, 24, 20_000
+REPLAYED_STEPS = 200
+
+
+def check_env(
+    make_env: Callable[[], Any] | str | TimedEnv,
+    *,
+    reward_is: Literal["rate", "amount"] | None = None,
+    dt: float | None = None,
+    episode_duration: float | None = None,
+) -> list[Finding]:
+    """What is wrong with an environment, from a few episodes of uniform actions.
+
+    `make_env` is a function, its name as `module:function`, or a hamflow environment. The other
+    arguments are those of `from_gymnasium`.
+    """
+    build = named_object(make_env) if isinstance(make_env, str) else make_env
+    if not callable(build) or (hasattr(build, "reset") and not isinstance(build, type | TimedEnv)):
+        raise SettingError(
+            f"The environment is a {type(build).__name__}. Pass its class, or a function that"
+            " builds a new one."
+        )
+    try:
+        with seeds.seeded(0, "check"):
+            made = build if isinstance(build, TimedEnv) else build()
+            if not isinstance(made, TimedEnv):
+                kind = TorchRLCopies if isinstance(made, EnvBase) else GymnasiumCopies
+                source = Source(kind, build, reward_is or "amount", dt, episode_duration)
+                if hasattr(made, "close"):
+                    made.close()
+                return list(_findings(source, reward_is))
+            if isinstance(made.simulator, OwnSimulator):
+                return list(_findings(made.simulator.source, made.simulator.source.reward_is))
+            # hamflow keeps the time, the seeds and the buffers of equations itself.
+            made.spawn(16, 0).rollout(REPLAYED_STEPS, break_when_any_done=False)
+            return []
+    except HamflowError as error:
+        return [Finding("refused", str(error))]
+
+
+def _findings(source: Source, reward_is: str | None) -> Iterator[Finding]:
+    source.kind(source.make_env, 2).close()
+    episodes: list[Episode] = []
+    with closing(Recorder(source)) as recorder:
+        while len(episodes) < LEAST_EPISODES or (
+            len(episodes) < MOST_EPISODES and sum(len(e.durations) for e in episodes) < ENOUGH_STEPS
+        ):
+            episodes.append(recorder.play(len(episodes), len(episodes)))
+        yield from checks.durations(episodes)
+        yield from checks.rewards(episodes, reward_is)
+        yield from checks.endings(episodes)
+        yield from checks.observations(episodes)
+        if source.kind is GymnasiumCopies:
+            yield from _randomness(source, recorder, episodes[0])
+
+
+def _randomness(source: Source, used: Recorder, first: Episode) -> Iterator[Finding]:
+    """Whether an episode follows from its seed and its actions, and from nothing else."""
+    with closing(Recorder(source)) as fresh:
+        if not fresh.play(0, 0, REPLAYED_STEPS).equals(first):
+            yield Finding(
+                "seed",
+                "The same seed and actions gave two different episodes, so runs cannot be repeated."
+                " Call super().reset(seed=seed), and draw all randomness from self.np_random.",
+            )
+            return
+        if not used.play(0, 0, REPLAYED_STEPS).equals(first):
+            yield Finding(
+                "seed",
+                "A used environment gave another episode than a new one, from the same seed and"
+                " actions. Have reset set all of the state, and call super().reset(seed=seed).",
+            )
+            return
+        if not fresh.play(0, 0, 20, meanwhile=lambda: used.play(1, 1, 2)).equals(first):
+            yield Finding(
+                "shared state",
+                "Stepping one copy changed another's episode, so lanes would disturb each other."
+                " Keep the state on self, and use self.np_random in place of np.random.",
+            )
+        if all(fresh.play(seed, 0, REPLAYED_STEPS).equals(first) for seed in range(1, 9)):
+            yield Finding(
+                "seed",
+                "Every seed gives the same episode. If the system is random, take the seed from"
+                " reset; if not, vary its start, or V is learned along few paths.",
+                is_problem=False,
+            )
+        if all(fresh.play(0, other, len(first.durations)).equals(first) for other in (1, 2, 3)):
+            yield Finding(
+                "actions",
+                "Other actions gave the same observations and rewards, so there is nothing to"
+                " learn. Check that step uses its action.",
+            )

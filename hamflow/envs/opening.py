@@ -1,0 +1,69 @@
+"""An environment from whatever names one: a task, `module:function`, or the function itself."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torchrl.envs import EnvBase
+
+from hamflow.envs.catalogue import make
+from hamflow.envs.own import from_gymnasium, from_torchrl
+from hamflow.envs.timed import TimedEnv
+from hamflow.errors import SettingError, require_known
+
+EnvLike = TimedEnv | str | Callable[[], Any]
+TASK_OPTIONS = ("episode_duration", "states", "horizon", "step", "noise", "noise_kind")
+OWN_OPTIONS = ("episode_duration", "reward_is", "dt", "processes")
+"""The arguments of `make` and of `from_gymnasium` that `hamflow.train` passes on."""
+
+
+def open_env(env: EnvLike, usual: dict[str, Any] | None = None, **options: Any) -> TimedEnv:
+    """`env` as a hamflow environment. `usual` are options for one that still has to be wrapped."""
+    if isinstance(env, str):
+        if ":" not in env:
+            return make(env, **options)
+        env = named_object(env)
+    if callable(env) and not isinstance(env, EnvBase):
+        if not isinstance(made := env(), TimedEnv):
+            for option in options:
+                require_known("option of your own environment", option, [*OWN_OPTIONS, "lanes"])
+            if hasattr(made, "close"):
+                made.close()
+            wrap = from_torchrl if isinstance(made, EnvBase) else from_gymnasium
+            return wrap(env, **(usual or {}) | options)
+        env = made
+    require_env(env)
+    if options:
+        raise SettingError(
+            f"The environment is already made, so it cannot take {', '.join(options)}. Pass that"
+            " where you make it."
+        )
+    assert isinstance(env, TimedEnv)
+    return env
+
+
+def named_object(name: str) -> Any:
+    """What `module:function` names. The working folder is searched first."""
+    module, _, function = name.partition(":")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return getattr(
+            importlib.import_module(module.removesuffix(".py").replace("/", ".")), function
+        )
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise SettingError(
+            f"Cannot load {name} ({error}). Name a module that Python can import from this folder,"
+            " and a function in it, as module:function."
+        ) from error
+
+
+def require_env(env: object) -> None:
+    """Refuse anything but a hamflow environment."""
+    if not isinstance(env, TimedEnv):
+        raise SettingError(
+            f"The environment is a {type(env).__name__}. Pass the result of hamflow.make(name),"
+            " from_sde(...), from_gymnasium(make_env, reward_is=...) or from_torchrl(...)."
+        )

@@ -1,0 +1,88 @@
+"""A user's environment as a simulator. It keeps its own time, and its state cannot be saved."""
+
+import weakref
+from contextlib import closing
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from hamflow import seeds
+from hamflow.actions import Box
+from hamflow.envs.own.reader import FIGURES, Reader, Source
+from hamflow.envs.own.workers import Workers
+from hamflow.envs.simulator import Hold, Simulator
+
+TRIAL_STEPS = 100
+"""Making one takes at least this many steps of uniform actions, and a whole episode."""
+
+
+class OwnSimulator(Simulator):
+    """Copies of the environment are made at the first reset, so an unused batch costs nothing."""
+
+    keeps_time = True
+    is_resumable = False
+
+    def __init__(self, source: Source, most_lanes: int, processes: int) -> None:
+        self.source, self.most_lanes, self.processes = source, most_lanes, processes
+        if most_lanes > 1 or not processes:
+            # Two at once show a function that always returns the same environment.
+            with closing(self._open(2, min(1, processes))) as pair:
+                pair.spaces()
+        self.allocate(1, Generator().manual_seed(0))
+        with closing(self), seeds.seeded(0, "trial"):
+            self.layout, self.actions = self._reader().spaces()
+            self.observation_size = self.layout.size
+            self._try()
+
+    def allocate(self, lanes: int, generator: Generator) -> None:
+        self.generator, self._count = generator, lanes
+        self._lanes: Reader | Workers | None = None
+
+    def restart(self, mask: Tensor) -> Tensor:
+        lanes = np.flatnonzero(mask.numpy()).tolist()
+        chosen = torch.randint(2**31, (len(lanes),), generator=self.generator).tolist()
+        return torch.from_numpy(self._reader().reset(lanes, chosen))
+
+    def hold(self, action: Tensor, duration: Tensor) -> Hold:
+        control = action.numpy()
+        if isinstance(self.actions, Box):
+            control = np.minimum(np.maximum(control, self.actions.low), self.actions.high)
+        observation, midpoint, figures = self._reader().step(control)
+        *numbers, terminated, truncated = torch.from_numpy(figures).unbind(1)
+        return Hold(
+            observation=torch.from_numpy(observation),
+            midpoint=torch.from_numpy(midpoint),
+            terminated=terminated.bool(),
+            truncated=truncated.bool(),
+            **dict(zip(FIGURES, numbers, strict=True)),
+        )
+
+    def close(self) -> None:
+        if self._lanes is not None:
+            self._lanes = None
+            self._close()
+
+    def _reader(self) -> Reader | Workers:
+        if self._lanes is None:
+            self._lanes = self._open(self._count, self.processes)
+            self._close = weakref.finalize(self, self._lanes.close)
+        return self._lanes
+
+    def _open(self, count: int, processes: int) -> Reader | Workers:
+        return Workers(self.source, count, processes) if processes else Reader(self.source, count)
+
+    def _try(self) -> None:
+        """Find the mean hold, the length of an episode, and whether there are midpoints."""
+        steps, episodes, time = 0, 0, 0.0
+        self.has_midpoints = False
+        while steps < TRIAL_STEPS:
+            self.restart(torch.tensor([True]))
+            ended = False
+            while not ended:
+                hold = self.hold(self.actions.random(1, self.generator), torch.zeros(1))
+                steps, time = steps + 1, time + hold.duration.item()
+                self.has_midpoints |= bool(hold.midpoint_duration)
+                ended = bool(hold.terminated) or bool(hold.truncated)
+            episodes += 1
+        self.regular_duration, self.episode_duration = time / steps, time / episodes

@@ -1,0 +1,70 @@
+"""A user's own networks, in place of the standard layers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from hamflow.errors import SettingError, require_known
+from hamflow.modules.layers import Body
+
+NetworksLike: TypeAlias = "Networks | Body | Mapping[str, Body] | None"
+
+
+@dataclass(frozen=True)
+class Networks:
+    """Functions of the numbers of inputs and outputs. Those left at None stay standard."""
+
+    critic: Body | None = None
+    """Makes the networks of V, q and Q."""
+    actor: Body | None = None
+    shared: bool = False
+    """Whether one function was given for whatever networks the algorithm has."""
+
+    @classmethod
+    def of(cls, given: NetworksLike) -> "Networks":
+        if given is None or isinstance(given, Networks):
+            return given or cls()
+        bodies = given if isinstance(given, Mapping) else {"critic": given, "actor": given}
+        for name, body in bodies.items():
+            require_known("network", name, ("critic", "actor"))
+            if isinstance(body, nn.Module) or not callable(body):
+                raise SettingError(
+                    f"The {name} is a {type(body).__name__}. Pass a function of (inputs, outputs)"
+                    " that returns a new torch.nn.Module."
+                )
+        made = {name: partial(OwnBody, name, body) for name, body in bodies.items()}
+        return cls(made.get("critic"), made.get("actor"), not isinstance(given, Mapping))
+
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in fields(self)[:2] if getattr(self, field.name)]
+
+    def require_used(self, model: nn.Module) -> None:
+        used = {part.role for part in model.modules() if isinstance(part, OwnBody)}
+        if not self.shared and (unused := set(self.names) - used):
+            raise SettingError(
+                f"This agent searches its actions and has no {unused.pop()}. Leave that out."
+            )
+
+
+class OwnBody(nn.Module):
+    """Gives a user's network `[rows, inputs]`. It stays in evaluation mode, without dropout."""
+
+    def __init__(self, role: str, body: Body, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.role, self.network = role, body(inputs, outputs)
+        remedy = f"Return a torch.nn.Module from [rows, {inputs}] to [rows, {outputs}]."
+        try:
+            shape = list(self.network.eval()(torch.zeros(3, inputs)).shape)
+        except Exception as error:
+            raise SettingError(f"The {role} raised {error!r}. {remedy}") from error
+        if shape != [3, outputs]:
+            raise SettingError(f"For 3 rows, the {role} returned shape {shape}. {remedy}")
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = self.network(inputs.reshape(-1, inputs.shape[-1]))
+        return outputs.reshape(*inputs.shape[:-1], outputs.shape[-1])

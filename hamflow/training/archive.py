@@ -1,0 +1,133 @@
+"""Nested state in one safetensors file, which is replaced whole and checked when it is read."""
+
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+
+from hamflow.errors import RunFolderError, SettingError
+
+_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
+
+
+def write(path: Path, state: Mapping[str, Any]) -> None:
+    """Save dictionaries of tensors, arrays, TensorDicts and what JSON holds."""
+    tensors: dict[str, Tensor] = {}
+    outline = json.dumps(_outline(state, "", tensors))
+    # One entry, because safetensors writes several in any order.
+    metadata = {"hamflow": f"{_checksum(outline, tensors)} {outline}"}
+    replace(path, lambda partial: save_file(tensors, partial, metadata))
+
+
+def read(path: Path) -> dict[str, Any]:
+    """What `write` saved."""
+    with blaming(path), safe_open(path, "pt") as file:
+        checksum, outline = file.metadata()["hamflow"].split(" ", 1)
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if checksum != _checksum(outline, tensors):
+            raise ValueError("its checksum does not match")
+        return _filled(json.loads(outline), tensors)
+
+
+def replace(path: Path, fill: Callable[[Path], object]) -> None:
+    """Have `fill` write a file that takes the place of `path` only once all of it is on disk."""
+    # A folder, because safetensors adds a temporary file of its own, which a kill would leave.
+    partial = path.parent / ".partial" / path.name
+    with writing(path):
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            _empty(partial.parent)
+            fill(partial)
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            _empty(partial.parent)
+            partial.parent.rmdir()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explain a failure to write `path`."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise RunFolderError(
+            f"Cannot write {path} ({error}). What was saved before is intact. Make room on the disk"
+            " or allow writing there; a run then goes on with hamflow resume."
+        ) from error
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Report a failure to make sense of `path` as damage to it."""
+    try:
+        yield
+    except RunFolderError:
+        raise
+    except (*_DAMAGE, SafetensorError) as error:
+        raise RunFolderError(
+            f"{path} is missing or damaged ({error!r}). Restore it from a copy."
+        ) from error
+
+
+def _empty(folder: Path) -> None:
+    for file in folder.iterdir():
+        file.unlink()
+
+
+def _outline(state: Any, name: str, tensors: dict[str, Tensor]) -> list[Any]:
+    """`state` as [kind, content], with its arrays moved into `tensors`."""
+    if isinstance(state, TensorDictBase):
+        return ["tensordict", [list(state.shape), _outline(dict(state.items()), name, tensors)]]
+    if isinstance(state, Mapping):
+        parts = {key: _outline(part, f"{name}{key}/", tensors) for key, part in state.items()}
+        return ["dict", parts]
+    if isinstance(state, Tensor | np.ndarray):
+        tensor = torch.as_tensor(state).detach().contiguous()
+        # safetensors refuses shared memory, and copying all would double a replay's.
+        memory = tensor.untyped_storage()
+        if any(each.untyped_storage().data_ptr() == memory.data_ptr() for each in tensors.values()):
+            tensor = tensor.clone()
+        tensors[name[:-1]] = tensor
+        return ["tensor" if isinstance(state, Tensor) else "array", name[:-1]]
+    try:
+        json.dumps(state)
+    except TypeError as error:
+        raise SettingError(
+            f"A checkpoint cannot hold {name[:-1]} without pickle ({error}). Pass"
+            " checkpoint_seconds=0 to train without checkpoints."
+        ) from error
+    return ["plain", state]
+
+
+def _filled(outline: list[Any], tensors: dict[str, Tensor]) -> Any:
+    kind, content = outline
+    if kind == "tensordict":
+        return TensorDict(_filled(content[1], tensors), content[0])
+    if kind == "dict":
+        return {key: _filled(part, tensors) for key, part in content.items()}
+    if kind == "plain":
+        return content
+    # A copy, so that nothing stays mapped to a file that the next checkpoint replaces.
+    tensor = tensors.pop(content).clone()
+    return tensor if kind == "tensor" else tensor.numpy()
+
+
+def _checksum(outline: str, tensors: dict[str, Tensor]) -> str:
+    total = zlib.crc32(outline.encode())
+    for name, tensor in sorted(tensors.items()):
+        total = zlib.crc32(f"{name}{tensor.dtype}{list(tensor.shape)}".encode(), total)
+        if tensor.numel():
+            total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"

@@ -1,0 +1,94 @@
+"""Reading the observations and the actions that a user passes to an agent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from hamflow import keys
+from hamflow.actions import ActionSet, Box
+from hamflow.errors import SettingError
+from hamflow.layouts import Entry, Layout
+
+Batch = tuple[int, ...]
+
+
+def observations(layout: Layout, given: Any) -> tuple[np.ndarray, Batch, bool]:
+    """Vectors `[rows, size]`, the batch axes that they came in, and whether they were tensors."""
+    entries = layout.entries
+    if type(given) is not np.ndarray and isinstance(given, Mapping):
+        names = set(given.keys())
+        is_raw = all(entry.path and entry.path[0] in names for entry in entries)
+        if not is_raw and keys.OBSERVATION in names:
+            given = given[keys.OBSERVATION]
+    if entries[0].path and isinstance(given, np.ndarray | Tensor):
+        # The vector that a hamflow environment makes of a dictionary.
+        entries = (layout := Layout.vector(layout.size)).entries
+    parts, batches, is_tensor = [], [], False
+    for entry in entries:
+        try:
+            part = entry.pick(given)
+        except (LookupError, TypeError):
+            wanted = ", ".join(each.name for each in entries)
+            raise SettingError(f"The observation lacks {entry.name}. Pass {wanted}.") from None
+        is_tensor = isinstance(part, Tensor)
+        part, batch = _array(entry, part)
+        parts.append(part)
+        batches.append(batch)
+    if len(batches) > 1 and len(set(batches)) > 1:
+        shapes = {entry.name: list(each) for entry, each in zip(entries, batches, strict=True)}
+        raise SettingError(f"The entries have the batch shapes {shapes}. Pass as many of each.")
+    return layout.join(parts), batches[0], is_tensor
+
+
+def with_actions(
+    rows: np.ndarray, batch: Batch, actions: ActionSet, given: Any
+) -> tuple[np.ndarray, np.ndarray, Batch]:
+    """The rows of observations and of actions, broadcast together, and their batch axes."""
+    if isinstance(actions, Box):
+        shape = (actions.size,) if actions.shape is None else actions.shape
+        chosen, own = _array(Entry((keys.ACTION,), shape), given)
+        chosen = chosen.reshape(*own, actions.size)
+    else:
+        chosen, own = _array(Entry((keys.ACTION,), (), actions.size, actions.start), given)
+        chosen = (chosen - actions.start).astype(np.int64)
+    try:
+        both = np.broadcast_shapes(batch, own)
+    except ValueError:
+        raise SettingError(
+            f"Observations of batch shape {list(batch)} came with actions of batch shape"
+            f" {list(own)}. Give one action for each observation."
+        ) from None
+
+    def spread(array: np.ndarray, shape: Batch) -> np.ndarray:
+        return np.array(np.broadcast_to(array, both + shape)).reshape(-1, *shape)
+
+    size = rows.shape[1:]
+    return spread(rows.reshape(batch + size), size), spread(chosen, chosen.shape[len(own) :]), both
+
+
+def _array(entry: Entry, given: Any) -> tuple[np.ndarray, Batch]:
+    """A checked float32 copy of one entry, and its batch axes."""
+    if isinstance(given, Tensor):
+        given = given.detach().float().cpu().numpy()
+    try:
+        array = np.array(given, np.float32, order="C")
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"The {entry.name} is not an array ({error}). Pass numbers.") from None
+    if not np.isfinite(array).all():
+        raise SettingError(f"The {entry.name} holds NaN or infinity. Pass finite numbers.")
+    if entry.choices and not np.isin(array - entry.start, np.arange(entry.choices)).all():
+        last = entry.start + entry.choices - 1
+        raise SettingError(
+            f"The {entry.name} is discrete. Pass integers from {entry.start} to {last}."
+        )
+    axes = array.ndim - len(entry.shape)
+    if axes >= 0 and array.shape[axes:] == entry.shape:
+        return array, array.shape[:axes]
+    if (array.shape[-1:] or (1,)) == (entry.size,):
+        return array, array.shape[:-1]
+    raise SettingError(
+        f"The {entry.name} has shape {list(array.shape)}, but this agent's has {entry.size}"
+        f" entries. Pass shape {list(entry.shape)}, after any batch axes."
+    )

@@ -1,0 +1,139 @@
+"""An agent on disk: config.json and its weights. Loading them runs no code."""
+
+import dataclasses
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from hamflow import clocks, seeds
+from hamflow.actions import ActionSet, Box, Choices
+from hamflow.algorithms import ALGORITHMS, System
+from hamflow.data import Scales
+from hamflow.envs import TimedEnv, make
+from hamflow.envs.opening import EnvLike, open_env
+from hamflow.envs.runaway import Runaway
+from hamflow.errors import RunFolderError, SettingError
+from hamflow.layouts import Entry, Layout
+from hamflow.modules.own import Networks, NetworksLike
+from hamflow.training import archive
+from hamflow.training.agent import Agent
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "checkpoints/agent.safetensors"
+_CLOCKS = {kind.__name__: kind for kind in (clocks.Regular, clocks.Uniform, clocks.TwoTailed)}
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Write `content` so that a reader finds the whole file or none."""
+    text = json.dumps(content, indent=2, default=lambda x: x.item()) + "\n"
+    archive.replace(path, lambda partial: partial.write_text(text, encoding="utf-8"))
+
+
+def write_config(folder: Path, agent: Agent, **more: Any) -> None:
+    config = {
+        "format_version": FORMAT_VERSION,
+        "versions": {name: version(name) for name in ("hamflow", "torch", "torchrl")},
+        "algorithm": agent.algorithm,
+        "settings": dataclasses.asdict(agent.settings),
+        "chosen": agent.chosen,
+        "continued": agent.continued,
+        "own_networks": agent.networks.names,
+        "system": dataclasses.asdict(agent.system),
+        "environment": agent.environment,
+    }
+    write_json(folder / CONFIG, config | more)
+
+
+def write_weights(folder: Path, agent: Agent) -> None:
+    archive.write(folder / WEIGHTS, agent.model.state_dict())
+
+
+def load(folder: str | Path, networks: NetworksLike = None) -> Agent:
+    """The agent saved in a folder. One with your own `networks` needs them again."""
+    config, own = read_config(folder), Networks.of(networks)
+    with archive.blaming(Path(folder) / CONFIG):
+        settings = ALGORITHMS[config["algorithm"]](**config["settings"])
+        system, wanted = _system(config["system"]), list(config["own_networks"])
+        history = config["chosen"], config["environment"], config["continued"]
+    if own.names != wanted:
+        raise SettingError(
+            f"{folder} was trained with your own networks for {wanted or 'nothing'}, and stores no"
+            " code. Pass the same networks as then: networks= or --networks module:function."
+        )
+    with seeds.seeded(settings.seed, "networks"):
+        model = settings.model(system, own)
+    weights = archive.read(Path(folder) / WEIGHTS)
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        remedy = "Pass the networks that it was trained with" if wanted else "Restore both files"
+        raise RunFolderError(
+            f"{Path(folder) / WEIGHTS} does not fit the networks of {CONFIG}. {remedy}.\n{error}"
+        ) from error
+    return Agent(config["algorithm"], settings, system, model, own, *history)
+
+
+def load_env(folder: str | Path, env: EnvLike | None = None) -> TimedEnv:
+    """The environment that a run was trained on, or else `env`, read as that one was."""
+    config = read_config(folder)
+    with archive.blaming(Path(folder) / CONFIG):
+        saved = config["environment"]
+        options = dict(saved["options"])
+        if env is None and saved["name"] is not None and saved["clock"] is not None:
+            clock = _CLOCKS[saved["clock"].pop("kind")](**saved["clock"])
+            return make(saved["name"], clock=clock, **options)
+    if env is None:
+        raise RunFolderError(
+            f"{folder} was trained on your own environment or clock, and stores no code. Pass it"
+            " again: --env module:function, or env= in Python."
+        )
+    return open_env(env, reading_options(saved))
+
+
+def reading_options(environment: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `from_gymnasium` in what `describe` wrote, if it was made by that."""
+    return environment["options"] if "reward_is" in environment["options"] else {}
+
+
+def describe(env: TimedEnv) -> dict[str, Any]:
+    """What `load_env` needs of an environment."""
+    kind = type(env.clock)
+    known = kind in _CLOCKS.values() and not env.simulator.keeps_time
+    clock = {"kind": kind.__name__, **vars(env.clock)} if known else None
+    return {"name": env.origin.name, "options": env.origin.options, "clock": clock}
+
+
+def read_config(folder: str | Path) -> dict[str, Any]:
+    file = Path(folder) / CONFIG
+    if not file.is_file():
+        inside = sorted(str(found.parent) for found in Path(folder).glob(f"*/{CONFIG}"))
+        remedy = f"Pass one of {', '.join(inside)}." if inside else "Pass the folder of a run."
+        raise RunFolderError(f"{file} does not exist. {remedy}")
+    with archive.blaming(file):
+        config = json.loads(file.read_bytes())
+        if config["format_version"] > FORMAT_VERSION:
+            raise RunFolderError(
+                f"{file} has format version {config['format_version']}, and this hamflow reads up"
+                f" to {FORMAT_VERSION}. Upgrade hamflow."
+            )
+    return config
+
+
+def _system(saved: dict[str, Any]) -> System:
+    entries = (Entry(**_with_tuples(entry)) for entry in saved["layout"]["entries"])
+    actions: ActionSet = (Box if "low" in saved["actions"] else Choices)(
+        **_with_tuples(saved["actions"])
+    )
+    return System(
+        Layout(tuple(entries)),
+        actions,
+        Scales(**saved["scales"]),
+        saved["episode_decisions"],
+        saved["runaway"] and Runaway(**_with_tuples(saved["runaway"])),
+        saved["most_lanes"],
+    )
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}

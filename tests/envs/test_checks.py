@@ -1,0 +1,89 @@
+import runpy
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import hamflow
+
+SYSTEMS = Path(__file__).parents[2] / "recipes" / "own_systems"
+
+
+def problems(make_env, **options):
+    return {each.name for each in hamflow.check_env(make_env, **options) if each.is_problem}
+
+
+def in_one_buffer(env):
+    vars(env).setdefault("buffer", np.zeros(1))[:] = env.x
+    return env.buffer
+
+
+def unseeded(env, *, seed=None):
+    env.x, env.time = np.random.default_rng().normal(), 0.0
+    return env.observe(), {}
+
+
+def from_the_global_generator(env, *, seed=None):
+    np.random.seed(seed)
+    env.np_random, env.x, env.time = np.random, 0.0, 0.0
+    return env.observe(), {}
+
+
+def counted(env, x, rate, ended, cut, info):
+    env.count = 1 if env.time == info["dt"] else env.count + 1
+    return x, rate, env.count == 30 or abs(env.x) > 1.5, False, info
+
+
+FAULTS = {
+    "no duration": ("refused", {"edit": lambda env, *step: (*step[:4], {})}),
+    "the time in place of the step": ("duration", {"edit": lambda e, *s: (*s[:4], {"dt": e.time})}),
+    "a nominal step": ("duration", {"edit": lambda env, *step: (*step[:4], {}), "dt": 0.06}),
+    "another unit": ("duration", {"edit": lambda e, *s: (*s[:4], {"dt": 1e3 * s[4]["dt"]})}),
+    "amounts": ("reward_is", {"edit": lambda e, x, r, *s: (x, r * s[2]["dt"], *s)}),
+    "a time limit": ("time limit", {"edit": lambda e, x, r, _, cut, i: (x, r, cut, False, i)}),
+    "both flags": ("time limit", {"edit": lambda e, x, r, _, cut, i: (x, r, cut, cut, i)}),
+    "a step limit among crashes": ("time limit", {"edit": counted}),
+    "one buffer": ("reused buffer", {"observe": in_one_buffer}),
+    "no seeding": ("seed", {"reset": unseeded}),
+    "a global generator": ("shared state", {"reset": from_the_global_generator}),
+    "a large offset": ("precision", {"observe": lambda env: np.array([1e9 + env.x])}),
+    "a NaN": ("refused", {"observe": lambda env: np.array([np.nan if env.time > 1 else env.x])}),
+    "no control": ("actions", {"edit": lambda e, x, r, *s: (np.array([e.time]), 1.0, *s)}),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_is_found_and_nothing_else(plant, fault):
+    name, changes = FAULTS[fault]
+    assert problems(plant(**changes), reward_is="rate") == {name}
+
+
+def test_a_wrapped_environment_is_checked_through_its_source(plant):
+    env = hamflow.from_gymnasium(plant(observe=in_one_buffer), reward_is="rate")
+    assert problems(lambda: env) == problems(env) == {"reused buffer"}
+
+
+def test_a_horizon_that_the_observation_shows_is_no_fault(plant):
+    horizon = plant(
+        lambda env, x, rate, _, cut, info: (x, rate, cut, False, info),
+        observe=lambda env: np.array([env.x, 2 - env.time]),
+        observation_space=gymnasium.spaces.Box(-np.inf, np.inf, (2,)),
+    )
+    assert not problems(horizon, reward_is="rate")
+
+
+@pytest.mark.parametrize(
+    ("name", "dt"), [("CartPole-v1", 0.02), ("Hopper-v5", None), ("FrozenLake-v1", 1.0)]
+)
+def test_gymnasium_s_own_environments_are_sound(name, dt):
+    assert not problems(lambda: gymnasium.make(name), reward_is="amount", dt=dt)
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "reward_is"),
+    [("thermal", "Room", "rate"), ("service_desk", "Desks", "amount"), ("servo", "Servo", "rate")],
+)
+def test_the_manual_s_systems_are_sound(file, name, reward_is):
+    make_env = runpy.run_path(str(SYSTEMS / f"{file}.py"))[name]
+    assert hamflow.check_env(make_env, reward_is=reward_is) == []

@@ -1,0 +1,180 @@
+import errno
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hamflow
+from hamflow.errors import RunFolderError
+from hamflow.report.files import read_progress
+from hamflow.training import archive, run_folder
+from hamflow.training.run_folder import STATE
+
+# The ring wraps, and the stop comes while the statistics still move.
+BUDGET = {"decisions": 1_024, "lanes": 4, "updates": 32, "batch_size": 32, "evaluations": 8}
+BUDGET |= {"replay_capacity": 300, "evaluation_episodes": 1, "compile": False, "width": 16}
+KEPT = Path(__file__).parent / "format_1"
+
+
+def stop(agent, row):
+    return True
+
+
+def same_weights(first, second):
+    ours, theirs = first.model.state_dict(), second.model.state_dict()
+    return all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def figures(folder):
+    columns = read_progress(folder).items()
+    return {name: column.tolist() for name, column in columns if name != "wall_seconds"}
+
+
+def status(folder):
+    return json.loads((folder / "summary.json").read_text())["status"]
+
+
+def check_resuming(algorithm, env, folder, **settings):
+    whole = hamflow.train(algorithm, env, out=folder / "whole", **settings)
+    part = hamflow.train(algorithm, env, out=folder / "parts", callback=stop, **settings)
+    assert status(folder / "parts") == "stopped" and not same_weights(whole, part)
+    hamflow.resume(folder / "parts", callback=lambda agent, row: row["decisions"] >= 500)
+    assert same_weights(whole, hamflow.resume(folder / "parts"))
+    assert same_weights(whole, hamflow.load(folder / "parts"))
+    assert figures(folder / "parts") == figures(folder / "whole")
+    assert status(folder / "parts") == "finished" and not (folder / "parts" / STATE).exists()
+
+
+def test_every_algorithm_resumes_bit_for_bit(algorithm, tmp_path):
+    check_resuming(algorithm, hamflow.make("lq", episode_duration=0.7), tmp_path, **BUDGET)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "name", "options", "settings"),
+    [
+        ("ct_sac", "cheetah-run", {"force_noise": 0.1}, {"actor_delay": 3, "compile": None}),
+        ("picard", "quadruped-run", {}, {"warmup": 100}),
+        ("ct_td3", "reacher-easy", {}, {"evaluations": 3}),
+        ("ct_ddpg", "Hopper-v5", {"noise": 0.1}, {}),
+        ("dau", "Pendulum-v1", {"noise": 1.0}, {}),
+    ],
+)
+def test_every_simulator_resumes_bit_for_bit(algorithm, name, options, settings, tmp_path):
+    env = hamflow.make(name, episode_duration=0.35, **options)
+    check_resuming(algorithm, env, tmp_path, **BUDGET | settings)
+
+
+def test_a_user_s_environment_restarts_its_episodes_and_says_so(plant, tmp_path, capsys):
+    own = {"reward_is": "rate", "discount_rate": 1.0, "out": tmp_path}
+    hamflow.train("ct_ddpg", plant(), callback=stop, **own, **BUDGET)
+    with pytest.raises(RunFolderError, match="--env module:function"):
+        hamflow.resume(tmp_path)
+    with pytest.raises(RunFolderError, match="was begun on"):
+        hamflow.resume(tmp_path, hamflow.from_gymnasium(plant(), reward_is="amount"))
+    hamflow.resume(tmp_path, plant())
+    assert "episodes restart" in capsys.readouterr().err
+    assert figures(tmp_path)["updates"] == list(range(4, 33, 4))
+
+
+@pytest.mark.parametrize("fault", ["full disk", "Ctrl-C", "callback"])
+def test_a_run_goes_on_after_a_fault(fault, tmp_path, monkeypatch):
+    def fill_the_disk(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def strike(agent, row):
+        if row["updates"] == 12:
+            if fault == "full disk":
+                monkeypatch.setattr(archive, "save_file", fill_the_disk)
+            elif fault == "Ctrl-C":
+                signal.raise_signal(signal.SIGINT)
+            else:
+                raise ZeroDivisionError
+
+    raised = {"full disk": RunFolderError, "Ctrl-C": KeyboardInterrupt}
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(raised.get(fault, ZeroDivisionError)):
+        hamflow.train("ct_sac", "lq", out=tmp_path, callback=strike, **BUDGET)
+    assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
+    monkeypatch.undo()
+    assert not list(tmp_path.rglob(".partial"))
+    if fault != "full disk":
+        assert archive.read(tmp_path / STATE)["update"]["count"] == 12
+    assert same_weights(hamflow.resume(tmp_path), hamflow.train("ct_sac", "lq", **BUDGET))
+
+
+def test_twenty_kills_lose_nothing_past_the_last_checkpoint(tmp_path):
+    settings = BUDGET | {"decisions": 12_800, "updates": 400, "checkpoint_seconds": 1e-6}
+    hamflow.train("ct_sac", "lq", out=tmp_path, callback=stop, **settings)
+    chance, reached, torn = random.Random(0), [0], 0
+    for kill in range(20):
+        written = (tmp_path / STATE).stat().st_mtime_ns
+        run = multiprocessing.get_context("fork").Process(target=hamflow.resume, args=(tmp_path,))
+        run.start()
+        while run.is_alive() and (tmp_path / STATE).stat().st_mtime_ns == written:
+            time.sleep(0.002)
+        time.sleep(chance.uniform(0, 0.03))
+        while kill % 2 and run.is_alive() and not list(tmp_path.glob("checkpoints/.partial")):
+            pass
+        run.kill()
+        run.join()
+        assert run.exitcode == -signal.SIGKILL
+        torn += (tmp_path / "checkpoints/.partial").exists()
+        hamflow.load(tmp_path)
+        reached.append(archive.read(tmp_path / STATE)["decisions"])
+    assert torn >= 3 and reached == sorted(reached) and reached[-1] > reached[1]
+    whole = hamflow.train("ct_sac", "lq", **settings)
+    assert same_weights(hamflow.resume(tmp_path), whole)
+    assert figures(tmp_path)["updates"] == list(range(50, 401, 50))
+
+
+def test_one_process_writes_a_folder_at_a_time(tmp_path):
+    hamflow.train("picard", "lq", out=tmp_path, callback=stop, **BUDGET)
+    with run_folder.held(tmp_path, new=False), pytest.raises(RunFolderError, match="Another"):
+        hamflow.resume(tmp_path)
+
+
+@pytest.mark.parametrize("name", [STATE, "checkpoints/agent.safetensors"])
+def test_one_flipped_bit_is_noticed(name, tmp_path):
+    hamflow.train("picard", "lq", out=tmp_path, callback=stop, **BUDGET)
+    content = bytearray((tmp_path / name).read_bytes())
+    content[-40] ^= 1
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(RunFolderError, match=rf"{Path(name).name} is missing or damaged"):
+        hamflow.resume(tmp_path)
+
+
+LEAVES = st.none() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=3)
+LEAVES |= st.lists(st.integers(0, 9), max_size=3).flatmap(
+    lambda numbers: st.sampled_from([np.array(numbers), torch.tensor(numbers) > 4])
+)
+NAMES = st.text("ab/", max_size=3)
+
+
+@given(st.dictionaries(NAMES, st.recursive(LEAVES, lambda x: st.dictionaries(NAMES, x), max_leaves=6)))
+def test_an_archive_gives_back_what_it_was_given(tmp_path_factory, state):
+    file = tmp_path_factory.getbasetemp() / "state.safetensors"
+    archive.write(file, state)
+    assert repr(archive.read(file)) == repr(state)
+
+
+@pytest.mark.parametrize("name", ["picard", "ct_sac", "ct_ddpg"])
+def test_a_run_folder_of_format_1_opens_and_resumes(name, tmp_path):
+    folder = shutil.copytree(KEPT / name, tmp_path / name)
+    agent, answers = hamflow.load(folder), json.loads((KEPT / "answers.json").read_text())[name]
+    for method in ("act", "value"):
+        got = getattr(agent, method)(answers["observations"]).flatten()
+        assert got == pytest.approx(answers[method], abs=1e-3)
+    before = figures(folder)
+    assert not same_weights(agent, hamflow.resume(folder))
+    assert figures(folder)["updates"] == [*before["updates"], 20]
