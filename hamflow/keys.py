@@ -2,6 +2,8 @@
 
 OBSERVATION = "observation"
 ACTION = "action"
+NEW_DRAW = "new_draw"
+"""Where present, whether exploration changed course at this decision. No window runs into it."""
 WINDOW = "window"
 """A sampled window in pieces: the observation, action, duration and reward of each, lumps apart."""
 FINAL = "final"

@@ -61,6 +61,9 @@ def test_a_user_s_own_module(tmp_path, monkeypatch):
         (["compare", "--env", "lq", "--decisions", "-1", "--out", "."], "decisions is -1"),
         (["train", "picard", "--env", "nowhere:env"], "Cannot load nowhere:env"),
         (["eval", "nowhere"], "does not exist"),
+        (["resum", "runs"], "Did you mean 'resume'"),
+        (["eval", "runs", "--episdes", "3"], "Did you mean '--episodes'"),
+        (["train", "picard", "--env", "lq", "--temprature=1"], "mean '--temperature'"),
     ],
 )
 def test_a_mistake_gets_a_message_and_no_traceback(arguments, cause, capsys, tmp_path, monkeypatch):
@@ -121,3 +124,63 @@ def test_a_task_s_options_are_flags_and_are_remembered(tmp_path, capsys):
     env = hamflow.make("Pendulum-v1", step=0.1, noise=0.5)
     expected = hamflow.evaluate(hamflow.load(tmp_path), env, 2).integrated_return
     assert json.loads(capsys.readouterr().out)["integrated_return"] == expected
+
+
+def test_from_a_gymnasium_class_to_an_exported_policy(plant, tmp_path, monkeypatch, capsys):
+    layers = {"critic": lambda inputs, outputs: torch.nn.Linear(inputs, outputs)}
+    monkeypatch.setitem(sys.modules, "own", SimpleNamespace(Plant=plant(), layers=layers))
+    monkeypatch.chdir(tmp_path)
+    Path("run.toml").write_text('discount-rate = 0.5\nreward_is = "rate"\nseed = 3\nlanes = 4')
+    env, networks = ["--env", "own:Plant"], ["--networks", "own:layers"]
+    assert main(["check-env", "own:Plant"]) == 0
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(hamflow.training.loop, "evaluate", interrupt)
+        flags = ["--config", "run.toml", "--seed", "4", "--out", "a", *TINY]
+        assert main(["train", "picard", *env, *networks, *flags]) == 130
+    advice = capsys.readouterr().err.split("Go on with: hamflow ")[1].split()
+    assert advice == ["resume", "a", *env, *networks] and main(advice) == 0
+    settings = hamflow.load("a", layers).settings
+    assert (settings.discount_rate, settings.seed, settings.lanes) == (0.5, 4, 4)
+
+    assert main(["train", "a", *env, *networks, "--updates", "3", "--out", "b"]) == 0
+    assert main(["export", "b", "policy.pt2", *networks]) == 0
+    agent, seen = hamflow.load("b", layers), torch.randn(3, 1)
+    assert agent.continued
+    assert torch.allclose(torch.export.load("policy.pt2").module()(seen), agent.act(seen))
+    capsys.readouterr()
+    assert main(["eval", "b", *env, *networks, "--json"]) == 0
+    expected = hamflow.evaluate(agent, hamflow.from_gymnasium(plant(), reward_is="rate"))
+    assert json.loads(capsys.readouterr().out)["integrated_return"] == expected.integrated_return
+
+
+def test_check_env_fails_on_a_problem(plant, monkeypatch, capsys):
+    timeless = plant(lambda env, *step: (*step[:4], {}))
+    monkeypatch.setitem(sys.modules, "own", SimpleNamespace(Plant=timeless))
+    assert main(["check-env", "own:Plant"]) == 1
+    assert "has no duration" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('env = "this:s"', "never runs code"),
+        ("env: lq", "Write it as TOML"),
+        ('env = "lq"\ntemprature = 1', "Did you mean 'temperature'"),
+    ],
+)
+def test_a_bad_config_file_gets_its_cause(content, cause, tmp_path, capsys):
+    (tmp_path / "run.toml").write_text(content)
+    assert main(["train", "picard", "--config", str(tmp_path / "run.toml")]) == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_help_names_every_algorithm_and_describes_its_settings(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "ct_sac", "--help"])
+    text = " ".join(capsys.readouterr().out.split())
+    assert ", ".join(hamflow.algorithms.ALGORITHMS) in text
+    assert "--reference-time" in text and "Critics, of which" in text

@@ -39,6 +39,8 @@ ROBOT = {
     "richardson": False,
 }
 """The preset for systems with contacts, where a good policy matters more than an exact V."""
+OWN = {"window": "auto", "whole_windows": True, "decisions_per_update": 20.0}
+"""The preset for a user's environment, whose decisions cost more and may come very fast."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,9 @@ class Settings(ABC):
     and sine of 2πt/T, or both."""
     duration_sampling: bool = True
     """Whether replay is sampled in proportion to duration, or uniformly."""
+    whole_windows: bool = False
+    """Whether `duration_sampling` goes by a window's duration, or by its first hold's. The second
+    suits a clock that is blind to the state, and biases V where events set the durations."""
     response_time: float = 0.0
     """How long an action takes to show, in time units. By default 5% of the lookahead."""
     window: float | Literal["auto"] = 0.0
@@ -178,7 +183,7 @@ class Settings(ABC):
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
         """Named groups of settings for `env`."""
-        return {"robot": dict(ROBOT)}
+        return {"robot": dict(ROBOT), "own": dict(OWN)}
 
     @property
     def fixed_temperature(self) -> float:
@@ -210,6 +215,8 @@ class Settings(ABC):
 
     def replay(self) -> ReplayBuffer:
         """An empty replay buffer."""
+        if self.window and self.duration_sampling and self.whole_windows:
+            return WindowReplay(self.replay_capacity, float(self.window), by_duration=True)
         if self.window:
             return WindowReplay(self.replay_capacity, float(self.window), sampler=self._sampler())
         storage = PackedStorage(self.replay_capacity, midpoints=self.richardson)
@@ -292,7 +299,9 @@ class Settings(ABC):
     def _lanes(self, system: System, decisions: int, most: int) -> int:
         """The lanes asked for, or up to `most`, so that replay holds whole episodes of each."""
         rows, episode = self._capacity(system, decisions), system.episode_decisions
-        lanes = self.lanes or max(1, min(most, rows // 1_000, max(rows // (4 * episode), 16)))
+        # Fewer lanes of a user's environment would leave most of a step's time to its overheads.
+        least = 32 if system.most_lanes else 16
+        lanes = self.lanes or max(1, min(most, rows // 1_000, max(rows // (4 * episode), least)))
         if system.scales.horizon:
             lanes = self.lanes or max(1, min(lanes, rows // (4 * episode)))
             if rows < lanes * episode:

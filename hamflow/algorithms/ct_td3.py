@@ -23,8 +23,7 @@ class CTTD3(SingleCritic, Deterministic):
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
         presets = super().presets(env)
-        for preset in presets.values():
-            preset["smoothing"] = 0.2
+        presets["robot"]["smoothing"] = presets["paper"]["smoothing"] = 0.2
         presets["paper"]["actor_delay"] = 2
         return presets
 

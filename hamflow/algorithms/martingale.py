@@ -94,7 +94,7 @@ class Martingale(WithActor, Decoupled):
         if cls.window:
             paper |= {"least_holds": 2, "most_holds": 10, "pieces": 10}
         presets = super().presets(env) | {"paper": paper}
-        presets["robot"]["window"] = cls.window
+        presets["robot"]["window"] = presets["own"]["window"] = cls.window
         return presets
 
     def resolve(self, system: System) -> Self:

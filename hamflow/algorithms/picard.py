@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from hamflow import flow
+from hamflow.actions import Box
 from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
 from hamflow.algorithms.decoupled import Decoupled
 from hamflow.algorithms.soft import Soft
+from hamflow.envs import TimedEnv
 from hamflow.errors import SettingError, require_positive
 from hamflow.modules.decoupled import DecoupledModel
 from hamflow.modules.exploration import CorrelatedExplorer, Explorer
@@ -19,6 +21,17 @@ from hamflow.objectives import PicardLoss
 FLOW_LOOKAHEADS = 40
 """The flow forgets its start within a few lookaheads. By default a run lasts about this many."""
 MOST_SETTLING = 2_000_000
+OWN = {
+    "network": "relu",
+    "width": 64,
+    "depth": 2,
+    "batch_size": 256,
+    "learning_rate": 3e-3,
+    "random_share": 0.1,
+    "decisions_per_update": 50.0,
+    "step_share": 0.1,
+}
+"""The preset for a user's environment, which may have crashes, jumps or very short holds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,24 +53,40 @@ class Picard(Soft, Decoupled):
     noise, as it does with windows or ReLU layers."""
     exploration_noise: float = 0.3
     """The deviation of the noise on the other decisions, as a share of half the action range."""
+    correlation_time: float | None = None
+    """How long exploration keeps its direction, in time units. By default the flow step, with
+    windows or with an actor of ReLU layers, and otherwise 0."""
+    step_share: float = 0.5
+    """How near a default Polyak rate may take the flow to its limit of stability."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("flow_step", "exploration_noise"):
             require_positive(name, getattr(self, name), or_zero=True)
+        require_positive("correlation_time", self.correlation_time or 0.0, or_zero=True)
+        require_positive("step_share", self.step_share)
+        require_share("step_share", self.step_share)
         require_share("random_share", self.random_share)
         require_share("policy_correction", self.policy_correction or 0.0)
+
+    @classmethod
+    def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
+        presets = super().presets(env)
+        presets["own"] |= OWN
+        if not isinstance(env.actions, Box):
+            # A choice that is seldom tried has no neighbours from which q could be inferred.
+            presets["own"]["random_share"] = cls.random_share
+        return presets
 
     def resolve(self, system: System) -> Self:
         hold, lookahead = system.scales.mean_duration, system.scales.lookahead
         sized = self._sized(system, 3_500_000, 2_048)
         decisions = sized.decisions
-        jumpy = "exploration on a grid of actions does not keep its direction"
-        window = self._window(system, jumpy if fits_grid(system.actions) else None)
+        window = self._window(system, None)
         brisk = replace(self, window=window)._is_brisk()
         flow_step = self.flow_step or max(hold + window, brisk * self._response_time(system))
-        # The effective step stays at half its limit or less, and the run is long enough to settle.
-        fastest = min(1.0, hold / flow_step / 2)
+        # The effective step stays well below its limit, and the run is long enough to settle.
+        fastest = min(1.0, self.step_share * (hold + window) / flow_step)
         settling = math.ceil(
             FLOW_LOOKAHEADS * 0.4 * lookahead / (flow_step * (self.polyak_rate or fastest))
         )
@@ -72,13 +101,18 @@ class Picard(Soft, Decoupled):
         unhurried = max(slowest, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
         polyak_rate = self.polyak_rate or min(fastest, unhurried)
         if not self.allow_unstable:
-            flow.require_stable_step(flow_step, polyak_rate, hold)
+            flow.require_stable_step(flow_step, polyak_rate, hold + window)
         return replace(
             sized,
             updates=updates,
             window=window,
             flow_step=flow_step,
             polyak_rate=polyak_rate,
+            correlation_time=(
+                flow_step * (bool(window) or (brisk and not fits_grid(system.actions)))
+                if self.correlation_time is None
+                else self.correlation_time
+            ),
             width=self.width or 48,
             policy_correction=(
                 0.7 * (self.temperature != 0)
@@ -129,5 +163,7 @@ class Picard(Soft, Decoupled):
     def _explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
         if self._is_brisk() and model.actor_network is not None:
             actor = model.actor_network.module
-            return CorrelatedExplorer(actor, self.flow_step, self.exploration_noise)
-        return Explorer(model, self.random_share, self.exploration_noise)
+            return CorrelatedExplorer(actor, self.correlation_time or 0.0, self.exploration_noise)
+        return Explorer(
+            model, self.random_share, self.exploration_noise, self.correlation_time or 0.0
+        )

@@ -83,7 +83,10 @@ class SingleCritic(WithActor):
         if name.startswith(("cheetah", "walker", "quadruped", "humanoid")):
             paper["discount_rate"] = -math.log(0.99 if humanoid else 0.98) / step
         plain = ("decay", "normalize", "duration_sampling", "layer_norm", "shared_noise")
-        return super().presets(env) | {"paper": paper | dict.fromkeys(plain, False)}
+        presets = super().presets(env) | {"paper": paper | dict.fromkeys(plain, False)}
+        # A backup is a mean over transitions, and a user's durations may depend on the outcome.
+        presets["own"]["duration_sampling"] = cls.target == "flow"
+        return presets
 
     def resolve(self, system: System) -> Self:
         box_of(system)

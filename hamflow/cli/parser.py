@@ -57,7 +57,7 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
     flag("-h", "--help", action="store_true", help="show this, and the algorithm's settings")
     flag("--env", help="a task such as pendulum or cheetah-run, or module:function")
     flag("--discount-rate", "--discount_rate", type=float, help="per unit of time")
-    flag("--preset", help="robot or paper")
+    flag("--preset", help="own, robot or paper")
     flag("--config", metavar="FILE", help="a TOML file of settings; flags win")
     flag("--out", metavar="DIR", help="a new folder; by default one under runs/")
     flag("--networks", metavar="module:function", help="a function of (inputs, outputs)")

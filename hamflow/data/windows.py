@@ -32,6 +32,7 @@ class WindowReplay(ReplayBuffer):
             and then the others in `pieces` − 1 runs, each with its duration, its reward, and the
             observation and action of a random moment in it. "final" is a stored terminal state.
         sampler: Chooses the first rows. By default, uniformly.
+        by_duration: Whether those windows are then drawn again in proportion to their duration.
     """
 
     _before: Tensor
@@ -51,6 +52,7 @@ class WindowReplay(ReplayBuffer):
         holds: tuple[int, int] | None = None,
         pieces: int = 0,
         sampler: Sampler | None = None,
+        by_duration: bool = False,
     ) -> None:
         require_positive("The span of a window", span, or_zero=True)
         require_count("pieces", pieces, least=0)
@@ -65,6 +67,7 @@ class WindowReplay(ReplayBuffer):
             collate_fn=lambda batch: batch,
         )
         self.span, self.holds, self.pieces = span, holds, pieces
+        self.by_duration = by_duration
         self._forget()
 
     def extend(self, data: TensorDictBase, **options: Any) -> Tensor:
@@ -87,6 +90,9 @@ class WindowReplay(ReplayBuffer):
             start[:, STOPS] += moved
         self._latest = after.get(keys.OBSERVATION)[-1].clone()
         totals = torch.cat([start[None], own]).cumsum(0)
+        if (new_draw := steps.get(keys.NEW_DRAW, None)) is not None:
+            draws = new_draw[..., 0].cumsum(0)
+            totals[..., STOPS] += torch.cat([draws, draws[-1:]])
 
         index = super().extend(steps.reshape(-1), **options)
         size = self.storage.max_size
@@ -132,6 +138,9 @@ class WindowReplay(ReplayBuffer):
         elif self.span or self.holds:
             after.set(keys.HOLDS, further[:, None] + 1)
         rows.set("next", after)
+        if self.by_duration:
+            again = torch.multinomial(duration[:, 0], len(rows), replacement=True)
+            rows, info["index"] = rows[again], first[again]
         return (rows, info) if return_info else rows
 
     def interrupt(self) -> None:

@@ -130,6 +130,14 @@ class RateNetwork(nn.Module):
         )
         return rate, correction
 
+    def table(self, observation: Tensor, actions: Tensor, correction_share: float) -> Tensor:
+        """q plus a share of its correction, `[rows, actions]`, for every pair of the two."""
+        weights, correction = self.body(observation).chunk(2, -1)
+        weights = weights * self.scales[0]
+        if correction_share:
+            weights = weights + correction * (correction_share * self.scales[1])
+        return nn.functional.linear(weights, self.features(actions))
+
 
 class JointRateNetwork(nn.Module):
     """q(x, a) and its correction, as `RateNetwork` gives them, from one network of both inputs."""

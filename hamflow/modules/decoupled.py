@@ -83,7 +83,7 @@ class DecoupledModel(Model):
     def act(self, observation: Tensor) -> Tensor:
         if self.actor_network is not None:
             return self.actor_network.module.mode(observation)
-        return self.grid.peak(self._policy_rate(*self.grid.pairs(observation)))[1]
+        return self.grid.peak(self._policy_rates(observation, self.grid))[1]
 
     def value(self, observation: Tensor) -> Tensor:
         value, correction = self.value_network.module(observation)
@@ -96,15 +96,18 @@ class DecoupledModel(Model):
     def sample(self, observation: Tensor) -> Tensor:
         if self.actor_network is not None:
             return self.actor_network.module(observation)[0]
-        rates = self._policy_rate(*self.fine_grid.pairs(observation))
+        rates = self._policy_rates(observation, self.fine_grid)
         return self.fine_grid.sample(rates, self.temperature)
 
     def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         if self.actor_network is not None:
             return self.actor_network.module.log_prob(observation, action)
-        rates = self._policy_rate(*self.fine_grid.pairs(observation))
+        rates = self._policy_rates(observation, self.fine_grid)
         hamiltonian = hamiltonians.soft(rates, self.temperature, self.fine_grid.log_weight)
         return (self._policy_rate(observation, action) - hamiltonian) / self.temperature
+
+    def _policy_rates(self, observation: Tensor, grid: ActionGrid) -> Tensor:
+        return self.rate_network.module.table(observation, grid.nodes, self.policy_correction)
 
     def _policy_rate(self, observation: Tensor, action: Tensor) -> Tensor:
         rate, correction = self.rate_network.module(observation, action)

@@ -1,5 +1,8 @@
 """Policies that collect training data."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
@@ -8,6 +11,7 @@ from hamflow import keys
 from hamflow.actions import ActionSet, Box
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.model import Model
+from hamflow.modules.policy import MOST_RECORDED_ROWS, Policy, recorded
 from hamflow.resumable import Resumable
 
 
@@ -15,28 +19,46 @@ class Explorer(Resumable, TensorDictModuleBase):
     """Takes a uniform action with probability `random_share`, and otherwise the model's.
 
     To a continuous action of the model it adds Gaussian noise, whose deviation is `noise` times
-    half the range.
+    half the range. Each such draw is kept for `correlation_time` on average.
     """
 
-    correlation_time = 0.0
+    saved = ("uniform", "is_uniform", "shift")
 
-    def __init__(self, model: Model, random_share: float, noise: float) -> None:
+    def __init__(
+        self, model: Model, random_share: float, noise: float, correlation_time: float = 0.0
+    ) -> None:
         super().__init__()
-        self.in_keys, self.out_keys = [keys.OBSERVATION], [keys.ACTION]
+        self.in_keys, self.out_keys = [keys.OBSERVATION, keys.DURATION], [keys.ACTION]
         self.model, self.random_share, self.noise = model, random_share, noise
+        self.correlation_time = correlation_time
+        self.uniform = model.actions.random(1, torch.Generator())
+        self.out_keys += [keys.NEW_DRAW] if correlation_time else []
+        self.is_uniform, self.shift = torch.tensor([False]), torch.zeros(())
+        self._act: Callable[[torch.Tensor], torch.Tensor] | None = None
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, actions = tensordict.get(keys.OBSERVATION), self.model.actions
-        action = actions.random(len(observation))
-        rows = (torch.rand(len(observation)) >= self.random_share).nonzero().squeeze(-1)
-        if len(rows):
-            chosen = self.model.act(observation[rows])
-            if isinstance(actions, Box):
-                low, high = chosen.new_tensor([actions.low, actions.high])
-                chosen += self.noise * (high - low) / 2 * torch.randn_like(chosen)
-                chosen = chosen.clamp(low, high)
-            action[rows] = chosen
+        keep = _keeper(tensordict.get(keys.DURATION), self.correlation_time)
+        self.uniform = keep(self.uniform, actions.random(len(observation)))
+        self.is_uniform = keep(self.is_uniform, torch.rand(len(observation)) < self.random_share)
+        action = self._best(observation)
+        if isinstance(actions, Box):
+            self.shift = keep(self.shift, torch.randn(action.shape))
+            low, high = action.new_tensor([actions.low, actions.high])
+            action = (action + self.noise * (high - low) / 2 * self.shift).clamp(low, high)
+        action = _choose(self.is_uniform[:, None], self.uniform, action)
+        if self.correlation_time:
+            new = torch.ones(len(action), 1, dtype=torch.bool)
+            tensordict.set(keys.NEW_DRAW, keep(~new, new))
         return tensordict.set(keys.ACTION, action)
+
+    def _best(self, observation: torch.Tensor) -> torch.Tensor:
+        if len(observation) > MOST_RECORDED_ROWS:
+            rows = (~self.is_uniform).nonzero().squeeze(-1)
+            return self.uniform.index_put((rows,), self.model.act(observation[rows]))
+        if self._act is None:
+            self._act = recorded(Policy(self.model, for_user=False), observation)
+        return self._act(observation)
 
 
 class CorrelatedExplorer(Resumable, TensorDictModuleBase):
@@ -93,12 +115,23 @@ class WarmUp(Resumable, TensorDictModuleBase):
         if self.left <= 0:
             return self.explorer(tensordict)
         last_hold = tensordict.get(keys.DURATION)
-        action = self.actions.random(len(last_hold))
-        if self.correlation_time:
-            kept = torch.rand_like(last_hold) < _memory(last_hold, self.correlation_time)
-            action = torch.where(kept if action.ndim > 1 else kept[:, 0], self.held, action)
-        self.left, self.held = self.left - len(action), action
-        return tensordict.set(keys.ACTION, action)
+        keep = _keeper(last_hold, self.correlation_time)
+        self.held = keep(self.held, self.actions.random(len(last_hold)))
+        self.left -= len(last_hold)
+        return tensordict.set(keys.ACTION, self.held)
+
+
+def _keeper(last_hold: torch.Tensor, correlation_time: float) -> Callable[..., torch.Tensor]:
+    """A function of an old and a new draw that keeps the old one in some lanes."""
+    if not correlation_time:
+        return lambda old, new: new
+    kept = torch.rand_like(last_hold) < _memory(last_hold, correlation_time)
+    return partial(_choose, kept)
+
+
+def _choose(mask: torch.Tensor, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """`first` in the lanes of `mask`, `[lanes, 1]`, and `second` in the others."""
+    return torch.where(mask if second.ndim > 1 else mask[:, 0], first, second)
 
 
 def _memory(last_hold: torch.Tensor, correlation_time: float) -> torch.Tensor:

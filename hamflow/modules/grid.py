@@ -25,6 +25,7 @@ class ActionGrid(nn.Module):
     nodes: Tensor
     log_weight: Tensor
     spacing: Tensor
+    numbers: Tensor
 
     def __init__(self, actions: ActionSet, side: int | None = None) -> None:
         super().__init__()
@@ -45,7 +46,8 @@ class ActionGrid(nn.Module):
             self.side, self.axes = actions.size, 0
             nodes, log_weight = torch.arange(self.side), torch.zeros(self.side)
             spacing = torch.zeros(0)
-        for name, buffer in {"nodes": nodes, "log_weight": log_weight, "spacing": spacing}.items():
+        buffers = {"nodes": nodes, "log_weight": log_weight, "spacing": spacing}
+        for name, buffer in (buffers | {"numbers": torch.arange(float(len(nodes)))}).items():
             self.register_buffer(name, buffer, persistent=False)
 
     def pairs(self, observation: Tensor) -> tuple[Tensor, Tensor]:
@@ -59,8 +61,7 @@ class ActionGrid(nn.Module):
         """The hard Hamiltonian and the action that attains it, refined between the nodes."""
         top = hamiltonians.hard(rate)
         # Two passes of amax vectorise where one of argmax does not.
-        numbers = torch.arange(rate.shape[-1], dtype=rate.dtype, device=rate.device)
-        best = ((rate == top.unsqueeze(-1)) * numbers).amax(-1).long()
+        best = ((rate == top.unsqueeze(-1)) * self.numbers).amax(-1).long()
         if not self.axes:
             return top, best
         strides = best.new_tensor([self.side**axis for axis in reversed(range(self.axes))])

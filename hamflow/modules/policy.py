@@ -2,24 +2,30 @@
 
 import warnings
 from collections.abc import Callable
+from itertools import chain
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hamflow.actions import ActionSet, Box
+from hamflow.modules.grid import ActionGrid
+from hamflow.modules.layers import ActionScale
 from hamflow.modules.model import Model
+from hamflow.modules.own import OwnBody
+
+MOST_RECORDED_ROWS = 128
 
 
 class Policy(nn.Module):
-    """From observations `[rows, size]` to actions in the user's shape or numbering."""
+    """From observations `[rows, size]` to actions, `for_user` in their shape or numbering."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, for_user: bool = True) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.for_user = model, for_user
 
     def forward(self, observation: Tensor) -> Tensor:
-        return in_user_form(self.model.actions, self.model.act(observation))
+        action = self.model.act(observation)
+        return in_user_form(self.model.actions, action) if self.for_user else action
 
 
 def in_user_form(actions: ActionSet, rows: Tensor) -> Tensor:
@@ -28,11 +34,25 @@ def in_user_form(actions: ActionSet, rows: Tensor) -> Tensor:
     return rows + actions.start if actions.start else rows
 
 
-def recorded(policy: Policy, example: np.ndarray) -> Callable[[Tensor], Tensor]:
+def recorded(policy: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
     """`policy` as one call for inputs shaped like `example`. It reads the present weights.
 
-    On one observation most of the time goes to Python. TorchScript is deprecated, but its
-    successors either keep that cost or take seconds to compile.
+    On a few rows most of the time goes to Python. TorchScript is deprecated, but its successors
+    either keep that cost or take seconds to compile.
     """
+    parts = dict(policy.named_modules(remove_duplicate=False))
+    if len(example) > MOST_RECORDED_ROWS or any(isinstance(x, OwnBody) for x in parts.values()):
+        # A recording would fix the branches that a user's network took.
+        return policy.forward
+    # All that follows from the set of actions alone is worked out once.
+    changing = [
+        f"{path}.{name}"
+        for path, part in parts.items()
+        if not isinstance(part, ActionGrid | ActionScale)
+        for name, _ in chain(
+            part.named_parameters(recurse=False), part.named_buffers(recurse=False)
+        )
+    ]
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        return torch.jit.trace(policy, torch.from_numpy(example), check_trace=False).forward
+        trace = torch.jit.trace(policy, example, check_trace=False)
+        return torch.jit.freeze(trace.eval(), changing, optimize_numerics=False).forward

@@ -122,7 +122,13 @@ class MartingaleLoss(TimedLoss):
                 rates_later = self._advantage(*later).reshape(len(batch), -1)
             rate = torch.cat([rate, rates_later], 1)
         start = duration.cumsum(1) - duration
-        return rates.discounted_reward(reward - rate * duration, duration, beta, start).sum(1)
+        if self.every_q:
+            return rates.discounted_reward(reward - rate * duration, duration, beta, start).sum(1)
+        earned = rates.discounted_reward(reward - rate.detach() * duration, duration, beta, start)
+        # Every first q takes the same weight in the gradient. A hold's own duration would bias q
+        # wherever it depends on what happened in the hold.
+        weight = rates.hold_weight(duration[:, 0], beta).mean()
+        return earned.sum(1) - weight * (rate[:, 0] - rate[:, 0].detach())
 
     def _terminal(self, final: TensorDictBase) -> Tensor:
         final, names = first_share(final, self.side_share), self.tensor_keys

@@ -46,15 +46,14 @@ class Agent:
 
     def act(self, observation: Any) -> Any:
         """The best action, or the mode of a soft policy."""
-        rows, batch, is_tensor = inputs.observations(self.system.layout, observation)
+        rows, batch, device = inputs.observations(self.system.layout, observation)
         if len(rows) == 1:
             if self._act_once is None:
-                # A recording would fix the branches that a user's network took.
-                policy = Policy(self.model)
-                self._act_once = policy if self.networks.names else recorded(policy, rows)
+                self._act_once = recorded(Policy(self.model), torch.from_numpy(rows))
             with torch.inference_mode():
-                return _shaped(self._act_once(torch.from_numpy(rows)).numpy(), batch, is_tensor)
-        return _shaped(_in_parts(Policy(self.model), rows), batch, is_tensor)
+                action = self._act_once(torch.from_numpy(rows)).numpy()
+            return _shaped(action, batch, device)
+        return _shaped(_in_parts(Policy(self.model), rows), batch, device)
 
     def value(self, observation: Any) -> Any:
         """V, in reward × time."""
@@ -114,13 +113,13 @@ class Agent:
         return log_prob
 
     def _of_observations(self, method: Callable[..., Tensor], observation: Any) -> Any:
-        rows, batch, is_tensor = inputs.observations(self.system.layout, observation)
-        return _shaped(_in_parts(method, rows), batch, is_tensor)
+        rows, batch, device = inputs.observations(self.system.layout, observation)
+        return _shaped(_in_parts(method, rows), batch, device)
 
     def _of_pairs(self, method: Callable[..., Tensor], observation: Any, action: Any) -> Any:
-        rows, batch, is_tensor = inputs.observations(self.system.layout, observation)
+        rows, batch, device = inputs.observations(self.system.layout, observation)
         rows, actions, batch = inputs.with_actions(rows, batch, self.system.actions, action)
-        return _shaped(_in_parts(method, rows, actions), batch, is_tensor)
+        return _shaped(_in_parts(method, rows, actions), batch, device)
 
 
 @torch.no_grad()
@@ -129,6 +128,6 @@ def _in_parts(method: Callable[..., Tensor], *columns: np.ndarray) -> np.ndarray
     return torch.cat([method(*part) for part in parts]).numpy()
 
 
-def _shaped(rows: np.ndarray, batch: tuple[int, ...], is_tensor: bool) -> Any:
+def _shaped(rows: np.ndarray, batch: tuple[int, ...], device: torch.device | None) -> Any:
     answer = rows.reshape(batch + rows.shape[1:])
-    return torch.from_numpy(answer) if is_tensor else answer[()]
+    return answer[()] if device is None else torch.from_numpy(answer).to(device)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, device
 
 from hamflow import keys
 from hamflow.actions import ActionSet, Box
@@ -14,8 +14,8 @@ from hamflow.layouts import Entry, Layout
 Batch = tuple[int, ...]
 
 
-def observations(layout: Layout, given: Any) -> tuple[np.ndarray, Batch, bool]:
-    """Vectors `[rows, size]`, the batch axes that they came in, and whether they were tensors."""
+def observations(layout: Layout, given: Any) -> tuple[np.ndarray, Batch, device | None]:
+    """Vectors `[rows, size]`, the batch axes that they came in, and their device if tensors."""
     entries = layout.entries
     if type(given) is not np.ndarray and isinstance(given, Mapping):
         names = set(given.keys())
@@ -25,21 +25,21 @@ def observations(layout: Layout, given: Any) -> tuple[np.ndarray, Batch, bool]:
     if entries[0].path and isinstance(given, np.ndarray | Tensor):
         # The vector that a hamflow environment makes of a dictionary.
         entries = (layout := Layout.vector(layout.size)).entries
-    parts, batches, is_tensor = [], [], False
+    parts, batches, home = [], [], None
     for entry in entries:
         try:
             part = entry.pick(given)
         except (LookupError, TypeError):
             wanted = ", ".join(each.name for each in entries)
             raise SettingError(f"The observation lacks {entry.name}. Pass {wanted}.") from None
-        is_tensor = isinstance(part, Tensor)
+        home = part.device if isinstance(part, Tensor) else None
         part, batch = _array(entry, part)
         parts.append(part)
         batches.append(batch)
     if len(batches) > 1 and len(set(batches)) > 1:
         shapes = {entry.name: list(each) for entry, each in zip(entries, batches, strict=True)}
         raise SettingError(f"The entries have the batch shapes {shapes}. Pass as many of each.")
-    return layout.join(parts), batches[0], is_tensor
+    return layout.join(parts), batches[0], home
 
 
 def with_actions(

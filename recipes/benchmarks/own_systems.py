@@ -24,12 +24,13 @@ from servo import Servo
 from thermal import Room
 
 SEEDS = (3, 4, 5)
-EPISODES = 200
+EPISODES = {Room: 200, desk.Desks: 1_000, Servo: 200}
+"""Controllers meet the same starts. At the desks they go on to meet different events."""
 
 
-def mean_return(make_env, reward_is: str, policy, seeds=range(EPISODES)) -> float:
-    """In a bare loop, so that every controller meets the same starts."""
-    env, total = make_env(), 0.0
+def mean_return(make_env, reward_is: str, policy, seeds: range | None = None) -> float:
+    """In a bare loop, without hamflow."""
+    env, total, seeds = make_env(), 0.0, seeds or range(EPISODES[make_env])
     for seed in seeds:
         observation, over = env.reset(seed=seed)[0], False
         while not over:

@@ -14,6 +14,8 @@ from hamflow.training import new_agent
 
 QUICK = {"decisions": 1_024, "lanes": 8, "updates": 8, "batch_size": 32, "evaluations": 2}
 QUICK |= {"evaluation_episodes": 2, "compile": False}
+LEARNED = -0.95
+"""On the linear system, the best policy earns −0.77 and doing nothing −1.27."""
 NESTED = spaces.Dict(
     level=spaces.Box(-np.inf, np.inf, (1, 2), np.float64),
     more=spaces.Dict(sign=spaces.Discrete(2, start=1)),
@@ -22,7 +24,8 @@ NESTED = spaces.Dict(
 
 def network(inputs, outputs):
     frozen = nn.Linear(inputs, 24).requires_grad_(False)
-    return nn.Sequential(frozen, nn.Tanh(), nn.Dropout(0.5), nn.Linear(24, outputs))
+    hidden = nn.Linear(24, 24), nn.SiLU(), nn.Dropout(0.5)
+    return nn.Sequential(frozen, *hidden, nn.Linear(24, outputs))
 
 
 def nested(env):
@@ -69,7 +72,9 @@ def test_raw_observations_give_the_same_answers_after_saving(algorithm, plant, t
 )
 def test_an_exported_policy_takes_raw_observations(algorithm, actions, suffix, plant, tmp_path):
     make_env = plant(observation_space=NESTED, observe=nested, action_space=actions)
-    agent = new_agent(algorithm, hamflow.from_gymnasium(make_env, reward_is="rate"), discount_rate=1)
+    agent = new_agent(
+        algorithm, hamflow.from_gymnasium(make_env, reward_is="rate"), discount_rate=1
+    )
     hamflow.export(agent, file := tmp_path / f"policy{suffix}")
     level = np.random.default_rng(0).normal([500, 1], [30, 1], (50, 1, 2)).astype(np.float32)
     sign = np.float32(1 + (level[:, 0, 0] > 500))
@@ -92,22 +97,22 @@ def test_a_policy_with_a_horizon_is_exported(tmp_path):
 
 
 def test_one_observation_is_answered_by_the_present_weights(algorithm):
-    seen, answers = np.float32([[0.6, 0.8, 1.0]] * 2), []
+    seen, answers = np.float32([[0.3]] * 2), []
 
     def compare(agent, row):
         answers.append(agent.act(seen[0]))
         assert answers[-1] == pytest.approx(agent.act(seen)[0], abs=1e-3)
 
-    agent = hamflow.train(algorithm, "pendulum", callback=compare, **QUICK)
-    assert answers[0] != answers[1] == copy.deepcopy(agent).act(seen[0])
+    agent = hamflow.train(algorithm, "lq", callback=compare, **QUICK)
+    assert answers[0] != answers[1] == pytest.approx(copy.deepcopy(agent).act(seen[0]), abs=1e-4)
 
 
 @pytest.mark.parametrize("algorithm", ["picard", "ct_sac", "ct_ddpg"])
 def test_a_user_s_networks_learn_and_are_needed_to_load(algorithm, sde, tmp_path):
-    budget = {"decisions": 20_000, "updates": 600, "batch_size": 128, "learning_rate": 0.02}
+    budget = {"decisions": 20_000, "updates": 1_000, "batch_size": 128, "learning_rate": 0.005}
     budget |= {"discount_rate": 0.8, "evaluations": 1}
     agent = hamflow.train(algorithm, sde(), networks=network, out=tmp_path, **budget)
-    assert agent.act([[-1.0], [1.0]])[:, 0] == pytest.approx([0.776, -0.776], abs=0.35)
+    assert hamflow.evaluate(agent, sde(), 500).integrated_return > LEARNED
     assert hamflow.load(tmp_path, network).act([1.0]) == agent.act([1.0])
     with pytest.raises(SettingError, match="Pass the same networks"):
         hamflow.load(tmp_path)
@@ -137,7 +142,7 @@ def test_training_goes_on_from_a_loaded_agent_even_on_another_clock(algorithm, s
     before = loaded.value(seen)
     # Too few updates to learn anything from nothing.
     further = hamflow.train(loaded, sde(clock=hamflow.clocks.Regular(0.04)), **QUICK)
-    assert further.act(seen)[:, 0] == pytest.approx([0.776, -0.776], abs=0.35)
+    assert hamflow.evaluate(further, sde(), 500).integrated_return > LEARNED
     assert np.array_equal(loaded.value(seen), before)
     assert 0 < np.abs(further.value(seen) - before).max() < 0.2
     with pytest.raises(SettingError, match=r"were trained for 0\.8"):

@@ -161,7 +161,9 @@ LEAVES |= st.lists(st.integers(0, 9), max_size=3).flatmap(
 NAMES = st.text("ab/", max_size=3)
 
 
-@given(st.dictionaries(NAMES, st.recursive(LEAVES, lambda x: st.dictionaries(NAMES, x), max_leaves=6)))
+@given(
+    st.dictionaries(NAMES, st.recursive(LEAVES, lambda x: st.dictionaries(NAMES, x), max_leaves=6))
+)
 def test_an_archive_gives_back_what_it_was_given(tmp_path_factory, state):
     file = tmp_path_factory.getbasetemp() / "state.safetensors"
     archive.write(file, state)

@@ -175,7 +175,7 @@ def test_the_agent_returns_the_like_of_what_it_is_given():
     [
         (lambda agent: agent.act([1.0, 2.0]), "has 3 entries"),
         (lambda agent: agent.act([1.0, 2.0, np.nan]), "NaN"),
-        (lambda agent: agent.sample([1.0, 2.0, 3.0]), "positive temperature"),
+        (lambda agent: agent.log_prob([1.0, 2.0, 3.0], [0.0]), "positive temperature"),
         (lambda agent: agent.advantage_rate(np.ones((2, 3)), np.ones((5, 1))), "one action for"),
         (lambda agent: hamflow.evaluate(agent, hamflow.make("lq")), "trained on"),
     ],

@@ -101,7 +101,9 @@ def _wrap(
     if not simulator.has_midpoints:
         defaults["richardson"] = False
     options = {"reward_is": reward_is, "dt": dt, "episode_duration": episode_duration}
-    origin = Origin(None, options | {"lanes": lanes, "processes": processes}, defaults)
+    origin = Origin(
+        None, options | {"lanes": lanes, "processes": processes}, defaults, preset="own"
+    )
     return TimedEnv(simulator, clocks.Regular(simulator.regular_duration), lanes, seed, origin)
 
 

@@ -126,7 +126,7 @@ class Reader:
             )
         if given is None:
             raise SettingError(
-                f'{self._where(lane)} has no duration. Report the time that it advanced as'
+                f"{self._where(lane)} has no duration. Report the time that it advanced as"
                 ' info["dt"], or pass dt= for a fixed step, or give the environment a dt.'
             )
         duration = self._number(lane, name, given)

@@ -39,10 +39,10 @@ class TorchRLCopies(Copies):
         self.count, self.width = count, first.batch_size.numel()
         self.envs = [first, *(make_env() for _ in range((count - 1) // self.width))]
         require_distinct(self.envs)
-        spec = first.observation_spec_unbatched
-        observed = spec.select(*(key for key in spec.keys() if key not in HIDDEN))  # noqa: SIM118
-        self._lone = list(observed.keys()) == [keys.OBSERVATION]
-        self.observation_space = _space(observed[keys.OBSERVATION] if self._lone else observed)
+        specs = first.observation_spec_unbatched.items()
+        observed = [(key, _space(spec)) for key, spec in specs if key not in HIDDEN]
+        self._lone = [key for key, _ in observed] == [keys.OBSERVATION]
+        self.observation_space = observed[0][1] if self._lone else spaces.Dict(observed)
         self._action_spec = first.full_action_spec_unbatched[first.action_key]
         self.action_space = _action_space(self._action_spec)
         self._states: list[Any] = [None] * len(self.envs)

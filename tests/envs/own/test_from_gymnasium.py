@@ -27,7 +27,9 @@ LEAVES = st.one_of(
 SPACES = st.recursive(
     LEAVES,
     lambda inner: (
-        st.dictionaries(st.sampled_from(["b", "a", "observation"]), inner, min_size=1).map(spaces.Dict)
+        st.dictionaries(st.sampled_from(["b", "a", "observation"]), inner, min_size=1).map(
+            spaces.Dict
+        )
         | st.lists(inner, min_size=1, max_size=2).map(spaces.Tuple)
     ),
     max_leaves=4,
@@ -142,7 +144,9 @@ def test_the_environment_gets_and_the_agent_gives_actions_of_its_own_space(plant
     agent = hamflow.train("picard", Strict, reward_is="rate", **tiny | budget)
     for action in (agent.act([0.5]), agent.sample([0.5]), agent.act(np.full((4, 1), 99.0))[0]):
         assert space.contains(np.asarray(action))
-        assert np.isfinite([agent.advantage_rate([0.5], action), agent.log_prob([0.5], action)]).all()
+        assert np.isfinite(
+            [agent.advantage_rate([0.5], action), agent.log_prob([0.5], action)]
+        ).all()
 
 
 @pytest.mark.parametrize(
@@ -196,7 +200,7 @@ def test_an_endless_environment_is_cut_at_episode_duration(plant):
 
 def test_a_task_of_survival_is_learned():
     env = hamflow.from_gymnasium("CartPole-v1", reward_is="amount", dt=0.02)
-    agent = hamflow.train("picard", env, discount_rate=1.0, decisions=30_000, batch_size=256)
+    agent = hamflow.train("picard", env, discount_rate=1.0, decisions=30_000, evaluations=1)
     # Pushing one way for ever lasts 10 steps, and random pushes 22.
     assert hamflow.evaluate(agent, env, episodes=10).integrated_return > 150
 

@@ -51,7 +51,9 @@ def test_lanes_follow_the_equations_and_reset_apart(batch):
 
 def test_an_agent_learns_from_one_and_takes_its_tensordicts():
     budget = {"decisions": 8_000, "updates": 300, "batch_size": 128, "evaluations": 1}
-    agent = hamflow.train("picard", lambda: Cart((16,)), reward_is="rate", discount_rate=2.0, **budget)
+    agent = hamflow.train(
+        "picard", lambda: Cart((16,)), reward_is="rate", discount_rate=2.0, **budget
+    )
     seen = TensorDict({"state": {"position": torch.tensor([[-0.8], [0.8]])}}, [2])
     assert agent.act(seen)[:, 0].tolist() == pytest.approx([1, -1], abs=0.3)
 
