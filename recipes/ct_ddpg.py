@@ -28,6 +28,7 @@ def main(
     decisions: int | None = None,
     updates: int | None = None,
     out: Path | None = None,
+    resume: bool = False,
 ) -> None:
     """Train, then compare the final policy with an untrained one.
 
@@ -39,6 +40,7 @@ def main(
         decisions: The budget. By default, the task's own simulated time at this step.
         updates: Gradient steps. By default, the task's own.
         out: A new folder for the run. By default, one under runs/.
+        resume: Go on from the checkpoint in that folder, with the same flags as before.
     """
     require_known("Gymnasium task", env, GYM_TASKS)
     task = hamflow.make(
@@ -79,7 +81,7 @@ def main(
     )
     before = hamflow.evaluate(agent, task).integrated_return
     out = out or run_folder.new_path("ct_ddpg")
-    fit(agent, collector, replay, loss, out=out)
+    fit(agent, collector, replay, loss, out=out, resume=resume)
 
     after = hamflow.evaluate(agent, task).integrated_return
     print(f"integrated_return {after:.4g}, and {before:.4g} untrained. The run is in {out}")

@@ -24,6 +24,7 @@ def main(
     seed: int = 0,
     decisions: int | None = None,
     out: Path | None = None,
+    resume: bool = False,
     algorithm: Literal["ct_sac", "ct_td3"] = "ct_sac",
 ) -> None:
     """Train, then evaluate the final policy on the irregular and on the regular clock.
@@ -33,6 +34,7 @@ def main(
         seed: The same seed gives the same run.
         decisions: The budget. By default, the task's own.
         out: A new folder for the run. By default, one under runs/.
+        resume: Go on from the checkpoint in that folder, with the same flags as before.
         algorithm: ct_td3 is the hard form: temperature 0, and noise added to the actions.
     """
     task = hamflow.make(env)
@@ -70,7 +72,7 @@ def main(
         reward_scale=agent.system.scales.reward_spread,
     )
     out = out or run_folder.new_path(algorithm)
-    fit(agent, collector, replay, loss, out=out)
+    fit(agent, collector, replay, loss, out=out, resume=resume)
 
     regular = hamflow.clocks.Regular(task.simulator.regular_duration)
     for name, clock in {"irregular": task.clock, "regular": regular}.items():

@@ -1,27 +1,97 @@
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
+from hamflow.cli import main
+
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TINY = ["--decisions", "2048", "--updates", "10", "--evaluation-episodes", "2"]
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def samples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def run_sample(page):
-    (sample,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    (sample,) = samples(page, "python")
     names = {}
     exec(sample, names)
     return names
 
 
-def test_the_guide_s_sample_gives_the_answers_that_it_states(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    agent = run_sample("docs/guide.md")["agent"]
+def test_every_python_sample_is_run_here():
+    tests = Path(__file__).read_text("utf-8")
+    for page in PAGES[1:]:
+        assert not samples(page, "python") or f'run_sample("docs/{page.name}")' in tests
+    assert samples("README.md", "python") == samples("docs/getting-started.md", "python")
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in slugs, (page.name, file, anchor)
+
+
+def test_five_lines_balance_the_pole():
+    names = run_sample("docs/getting-started.md")
+    assert names["hamflow"].evaluate(names["agent"], names["env"], 5).integrated_return > 150
+    assert names["agent"].act([0.0, 0.0, 0.1, 0.5]) == 1
+
+
+def test_the_commands_for_a_user_s_class_run(monkeypatch, tmp_path):
+    shutil.copy(ROOT / "recipes" / "own_systems" / "thermal.py", tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for line in samples("docs/getting-started.md", "bash")[-1].splitlines():
+        _, *arguments = shlex.split(line, comments=True)
+        assert main(arguments + TINY * (arguments[0] == "train")) == 0
+    assert (tmp_path / "room.onnx").exists()
+
+
+def test_the_config_file_is_read():
+    Path("run.toml").write_text(*samples("docs/api.md", "toml"))
+    assert main(["train", "picard", "--config", "run.toml", "--out", "run", *TINY]) == 0
+    assert '"states": 4' in Path("run/config.json").read_text()
+
+
+def test_the_tank_is_filled_and_drained():
+    low, high = run_sample("docs/your-environment.md")["agent"].act([[0.2], [1.8]])
+    assert low > 0.8 and high < 0.1
+
+
+def test_the_sde_gives_the_answers_that_its_page_states():
+    agent = run_sample("docs/your-sde.md")["agent"]
     assert agent.act([1.0])[0] == pytest.approx(-0.776, abs=0.15)
     assert agent.value([1.0]) == pytest.approx(-0.563, abs=0.08)
 
 
+def test_a_run_is_stopped_resumed_and_trained_further():
+    names = run_sample("docs/runs.md")
+    saved = names["hamflow"].load("agents/further", names["layers"])
+    assert saved.act([1.0]) == names["further"].act([1.0]) != names["agent"].act([1.0])
+
+
+def test_both_exports_act_as_the_agent_does():
+    names = run_sample("docs/deployment.md")
+    expected = pytest.approx(names["agent"].act(names["observation"]), abs=1e-4)
+    assert names["from_onnx"][0] == expected and names["from_torch"].numpy() == expected
+
+
 def test_the_sample_of_a_user_s_own_loop_learns_that_large_actions_are_costly():
-    names = run_sample("docs/picard.md")
+    names = run_sample("docs/your-loop.md")
     state = names["env"].reset()
     still, hard = (
         names["rate"](state.set("action", state["observation"] * 0 + push))["advantage_rate"].mean()

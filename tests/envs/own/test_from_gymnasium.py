@@ -198,13 +198,6 @@ def test_an_endless_environment_is_cut_at_episode_duration(plant):
     assert walk(env, 25)["next", "truncated"].flatten().nonzero().flatten().tolist() == [9, 19]
 
 
-def test_a_task_of_survival_is_learned():
-    env = hamflow.from_gymnasium("CartPole-v1", reward_is="amount", dt=0.02)
-    agent = hamflow.train("picard", env, discount_rate=1.0, decisions=30_000, evaluations=1)
-    # Pushing one way for ever lasts 10 steps, and random pushes 22.
-    assert hamflow.evaluate(agent, env, episodes=10).integrated_return > 150
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", ["pendulum-v0", "cheetah-run-v0", "Hopper-v5"])
 def test_built_in_tasks_pass_gymnasium_s_own_check(name):

@@ -6,12 +6,14 @@ from torchrl.envs import EnvBase, GymEnv, StepCounter
 
 import hamflow
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
 
 class Cart(EnvBase):
     """Its position moves at the speed asked for, and an episode takes a random number of steps."""
 
-    def __init__(self, batch=()):
-        super().__init__(batch_size=batch)
+    def __init__(self, batch=(), device="cpu"):
+        super().__init__(batch_size=batch, device=device)
         one = (*batch, 1)
         self.observation_spec = Composite(
             state=Composite(position=Unbounded(one), shape=batch), dt=Unbounded(one), shape=batch
@@ -23,7 +25,7 @@ class Cart(EnvBase):
         self.generator.manual_seed(seed)
 
     def _draw(self):
-        return torch.rand(*self.batch_size, 1, generator=self.generator)
+        return torch.rand(*self.batch_size, 1, generator=self.generator).to(self.device)
 
     def _reset(self, tensordict):
         start = {"state": {"position": 2 * self._draw() - 1}, "dt": 0 * self._draw()}
@@ -38,7 +40,7 @@ class Cart(EnvBase):
 
 @pytest.mark.parametrize("batch", [(), (3,), (2, 2)])
 def test_lanes_follow_the_equations_and_reset_apart(batch):
-    env = hamflow.from_torchrl(lambda: Cart(batch), reward_is="rate", lanes=5)
+    env = hamflow.from_torchrl(lambda: Cart(batch, DEVICE), reward_is="rate", lanes=5)
     steps = env.rollout(40, break_when_any_done=False)
     after = steps["next"]
     moved = steps["observation"] + after["duration"] * steps["action"]
