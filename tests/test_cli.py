@@ -120,7 +120,7 @@ def test_a_task_s_options_are_flags_and_are_remembered(tmp_path, capsys):
     task = ["--env", "Pendulum-v1", "--step", "0.1", "--noise", "0.5"]
     assert main(["train", "dau", *task, "--out", str(tmp_path), *TINY]) == 0
     capsys.readouterr()
-    assert main(["eval", str(tmp_path), "--episodes", "2", "--json"]) == 0
+    assert main(["eval", str(tmp_path), *task[:2], "--episodes", "2", "--json"]) == 0
     env = hamflow.make("Pendulum-v1", step=0.1, noise=0.5)
     expected = hamflow.evaluate(hamflow.load(tmp_path), env, 2).integrated_return
     assert json.loads(capsys.readouterr().out)["integrated_return"] == expected
@@ -184,3 +184,10 @@ def test_help_names_every_algorithm_and_describes_its_settings(capsys):
     text = " ".join(capsys.readouterr().out.split())
     assert ", ".join(hamflow.algorithms.ALGORITHMS) in text
     assert "--reference-time" in text and "Critics, of which" in text
+
+
+def test_a_gymnasium_id_is_an_environment(tmp_path, capsys):
+    command = ["train", "picard", "--env", "CartPole-v1", "--discount-rate", "1", *TINY]
+    assert main(command) == 1 and "Pass reward_is" in capsys.readouterr().err
+    assert main([*command, "--reward-is", "amount", "--dt", "0.02", "--out", str(tmp_path)]) == 0
+    assert main(["eval", str(tmp_path), "--env", "CartPole-v1", "--episodes", "2"]) == 0

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from hamflow.algorithms.base import Settings
 from hamflow.envs import TimedEnv
-from hamflow.errors import require_known
+from hamflow.errors import require_count, require_known
 from hamflow.modules.decoupled import Bodies
-from hamflow.modules.layers import mlp, relu_mlp
+from hamflow.modules.layers import mlp, relu_mlp, rippled
 from hamflow.modules.own import Networks
 
 
@@ -20,10 +20,14 @@ class Decoupled(Settings):
     network: Literal["gated", "relu", "plain"] = "gated"
     """Gated layers fit smooth values best. Normalised ReLU layers stay stable through contacts.
     "plain" is ReLU layers without normalisation, and an actor as wide as the critics."""
+    octaves: int = 0
+    """The critics also see sines and cosines of their inputs at this many scales, each half the one
+    before. That resolves neighbouring counts, as of a queue."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_known("network", self.network, ("gated", "relu", "plain"))
+        require_count("octaves", self.octaves, least=0, most=8)
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
@@ -34,6 +38,8 @@ class Decoupled(Settings):
     def _bodies(self, own: Networks, lookahead: float, step: float) -> Bodies:
         """The layers, for a V that one transition of about `step` moves."""
         usual = self._usual_bodies(lookahead, step)
+        if self.octaves:
+            usual = replace(usual, critic=partial(rippled, body=usual.critic, octaves=self.octaves))
         return replace(usual, critic=own.critic or usual.critic, actor=own.actor or usual.actor)
 
     def _usual_bodies(self, lookahead: float, step: float) -> Bodies:

@@ -30,8 +30,12 @@ OWN = {
     "random_share": 0.1,
     "decisions_per_update": 50.0,
     "step_share": 0.1,
+    "focus": True,
 }
 """The preset for a user's environment, which may have crashes, jumps or very short holds."""
+OWN_EVENTS = {"random_share": 0.35, "window": 0.0, "batch_size": 512, "octaves": 3}
+"""The same for choices made at events. The best one changes with each, and a window would judge
+the others as if they were kept."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +60,9 @@ class Picard(Soft, Decoupled):
     correlation_time: float | None = None
     """How long exploration keeps its direction, in time units. By default the flow step, with
     windows or with an actor of ReLU layers, and otherwise 0."""
+    focus: bool = False
+    """Whether errors count less in states that are far worse than most, such as a poor early
+    policy reaches."""
     step_share: float = 0.5
     """How near a default Polyak rate may take the flow to its limit of stability."""
 
@@ -73,9 +80,8 @@ class Picard(Soft, Decoupled):
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
         presets = super().presets(env)
         presets["own"] |= OWN
-        if not isinstance(env.actions, Box):
-            # A choice that is seldom tried has no neighbours from which q could be inferred.
-            presets["own"]["random_share"] = cls.random_share
+        if not isinstance(env.actions, Box) and env.simulator.is_event_driven:
+            presets["own"] |= OWN_EVENTS
         return presets
 
     def resolve(self, system: System) -> Self:
@@ -158,6 +164,7 @@ class Picard(Soft, Decoupled):
             richardson=self.richardson,
             reward_scale=system.scales.reward_spread,
             literal=self.literal,
+            focus=self.focus,
         )
 
     def _explorer(self, model: Model) -> Explorer | CorrelatedExplorer:

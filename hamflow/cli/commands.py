@@ -37,9 +37,12 @@ def evaluate(episodes: int, seed: int, as_json: bool, **run: Any) -> None:
 
 def export(folder: str, networks: str | None, file: str, overwrite: bool) -> None:
     """Write a saved agent's policy as ONNX or for torch.export, and check the file."""
+    from hamflow.training.exporting import input_names
+
     agent = hamflow.load(folder, own_networks(networks))
     hamflow.export(agent, file, overwrite=overwrite)
-    shapes = (f"{entry.name} {['rows', *entry.shape]}" for entry in agent.system.layout.entries)
+    pairs = zip(input_names(agent.system.layout), agent.system.layout.entries, strict=True)
+    shapes = (f"{name} {['rows', *entry.shape]}" for name, entry in pairs)
     print(f"{file} takes float32 {', '.join(shapes)} and returns action.".replace("'rows'", "rows"))
 
 

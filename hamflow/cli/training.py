@@ -43,7 +43,7 @@ def train(
     require_known("algorithm", algorithm, hamflow.algorithms.ALGORITHMS)
     kind = hamflow.algorithms.ALGORITHMS[algorithm]
     _require_known_flags(settings, kind, own_flags)
-    if wants_help and not (env or config):
+    if wants_help and not (isinstance(env, str) and ":" not in env and "reward_is" not in flags):
         tyro.cli(kind, args=["--help"], prog=f"hamflow train {algorithm}")
 
     made, given = assembly.gather(env, config, flags, usual)

@@ -6,6 +6,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+import gymnasium
 import torch
 from torch import Tensor
 
@@ -46,6 +47,11 @@ def make(
     `force_noise` and `midpoints`.
     """
     names = [*TASKS, *gym_tasks.GYM_TASKS]
+    if isinstance(name, str) and name in gymnasium.registry and name not in names:
+        raise SettingError(
+            f"{name} is not a built-in task, but Gymnasium has it. Pass reward_is, and dt if it has"
+            " none, to hamflow.from_gymnasium or to train."
+        )
     if isinstance(name, str) and "-" in name and name not in names:
         suite = _control_suite(name, names)
         require_known("environment", name, [*names, *suite.NAMES])

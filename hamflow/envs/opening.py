@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torchrl.envs import EnvBase
 
 from hamflow.envs.catalogue import make
 from hamflow.envs.own import from_gymnasium, from_torchrl
+from hamflow.envs.own.factory import registered
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError, require_known
 
@@ -20,11 +22,17 @@ OWN_OPTIONS = ("episode_duration", "reward_is", "dt", "processes")
 
 
 def open_env(env: EnvLike, usual: dict[str, Any] | None = None, **options: Any) -> TimedEnv:
-    """`env` as a hamflow environment. `usual` are options for one that still has to be wrapped."""
+    """`env` as a hamflow environment. `usual` are options for one that still has to be wrapped.
+
+    With `reward_is`, a plain name is a Gymnasium id.
+    """
     if isinstance(env, str):
-        if ":" not in env:
+        if ":" in env:
+            env = named_object(env)
+        elif usual or "reward_is" in options:
+            env = partial(registered, env)
+        else:
             return make(env, **options)
-        env = named_object(env)
     if callable(env) and not isinstance(env, EnvBase):
         if not isinstance(made := env(), TimedEnv):
             for option in options:
@@ -45,14 +53,13 @@ def open_env(env: EnvLike, usual: dict[str, Any] | None = None, **options: Any) 
 
 
 def named_object(name: str) -> Any:
-    """What `module:function` names. The working folder is searched first."""
+    """What `module:function` names. The module is a name or a path from the working folder."""
     module, _, function = name.partition(":")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
+    path = Path(module.removesuffix(".py"))
+    if (home := str(path.parent.resolve())) not in sys.path:
+        sys.path.insert(0, home)
     try:
-        return getattr(
-            importlib.import_module(module.removesuffix(".py").replace("/", ".")), function
-        )
+        return getattr(importlib.import_module(path.name), function)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise SettingError(
             f"Cannot load {name} ({error}). Name a module that Python can import from this folder,"

@@ -45,6 +45,8 @@ class Simulator(Resumable, ABC):
     """Where every lane has a cost of its own, the most that are stepped together by default."""
     keeps_time = False
     """Whether it chooses how long each hold lasts, whatever the clock asks."""
+    is_event_driven = False
+    """Whether those durations vary as much as the waits between random events do."""
     is_resumable = True
     """Whether its `snapshot` is all of its state."""
 

@@ -44,6 +44,25 @@ def relu_mlp(inputs: int, outputs: int, widths: Sequence[int], *, norm: bool) ->
     return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
 
 
+class Ripples(nn.Module):
+    """Puts sines and cosines of each input beside it, for kinks between near values."""
+
+    waves: Tensor
+
+    def __init__(self, octaves: int) -> None:
+        super().__init__()
+        self.register_buffer("waves", 2.0 ** torch.arange(1, octaves + 1))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        angles = (inputs.unsqueeze(-1) * self.waves).flatten(-2)
+        return torch.cat([inputs, angles.sin() / 2, angles.cos() / 2], -1)
+
+
+def rippled(inputs: int, outputs: int, body: Body, octaves: int) -> nn.Sequential:
+    """`body` after `Ripples`."""
+    return nn.Sequential(Ripples(octaves), body(inputs * (1 + 2 * octaves), outputs))
+
+
 class ActionScale(nn.Module):
     """Maps between a box of actions and [−1, 1]."""
 

@@ -40,6 +40,7 @@ class PicardLoss(TimedLoss):
         richardson: Whether to extrapolate wherever a transition has a midpoint.
         reward_scale: The typical spread of the reward rate. The losses are in units of it.
         literal: Fit q itself to Richardson's estimate, and leave the residual out. It can diverge.
+        focus: Weigh errors down in states whose V is far below that of most in the batch.
     """
 
     value_network: TensorDictModule
@@ -65,10 +66,11 @@ class PicardLoss(TimedLoss):
         richardson: bool = True,
         reward_scale: float = 1.0,
         literal: bool = False,
+        focus: bool = False,
     ) -> None:
         super().__init__(discount_rate, richardson, temperature, reward_scale)
         require_positive("flow_step", flow_step)
-        self.literal = literal
+        self.literal, self.focus = literal, focus
         self.register_buffer("flow_step", torch.tensor(float(flow_step)))
         self.convert_to_functional(value_network, "value_network", create_target_params=True)
         self.convert_to_functional(rate_network, "rate_network")
@@ -99,7 +101,10 @@ class PicardLoss(TimedLoss):
             self.rate_network_params, pairs[0].narrow(1, 0, 1), action.unsqueeze(1), heads
         )
         residuals = [estimate - rate[:, 0] for estimate, rate in zip(estimates, taken, strict=True)]
-        losses = {"loss_rate": mean_squares(residuals) / self.reward_scale**2}
+        weight = _nearness_to_best(old[0][0]) if self.focus else 1.0
+        losses = {
+            "loss_rate": mean_squares([weight * each for each in residuals]) / self.reward_scale**2
+        }
 
         # The entropy bonus is a rate, so it is discounted over the hold as the reward is.
         held = self.temperature() * rates.mean_discount(holds.duration, self.discount_rate)
@@ -119,7 +124,7 @@ class PicardLoss(TimedLoss):
             target = flow.euler_step(
                 old[head][0], speed if self.literal else speed + residual, step
             )
-            errors.append((values[head] - target.detach()) / step)
+            errors.append(weight * (values[head] - target.detach()) / step)
         losses["loss_value"] = mean_squares(errors) / self.reward_scale**2
         return TensorDict(losses | value_report(values[0]))
 
@@ -166,3 +171,13 @@ class PicardLoss(TimedLoss):
         outputs = self._run("rate_network", params, observation, action)
         names = [self.tensor_keys.rate, self.tensor_keys.rate_correction]
         return [head.squeeze(-1) for head in read(outputs, names[:heads])]
+
+
+def _nearness_to_best(value: Tensor) -> Tensor:
+    """A factor for the errors in each state, which falls as V lies far below the batch's best.
+
+    Errors grow with that distance, so a few lost episodes would take up the whole fit. A factor
+    that depends on the state alone does not move the solution.
+    """
+    below = value.amax() - value
+    return torch.rsqrt(1 + (below / (below.mean() + torch.finfo(value.dtype).tiny)).square())

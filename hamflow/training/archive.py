@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from torch import Tensor
 
 from hamflow.errors import RunFolderError, SettingError
 
+PARTIAL = ".hamflow-partial-"
+"""How the names of folders for unfinished files begin."""
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 
@@ -42,18 +45,13 @@ def read(path: Path) -> dict[str, Any]:
 def replace(path: Path, fill: Callable[[Path], object]) -> None:
     """Have `fill` write a file that takes the place of `path` only once all of it is on disk."""
     # A folder, because safetensors adds a temporary file of its own, which a kill would leave.
-    partial = path.parent / ".partial" / path.name
     with writing(path):
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            _empty(partial.parent)
-            fill(partial)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=PARTIAL, dir=path.parent) as folder:
+            fill(partial := Path(folder, path.name))
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
             partial.replace(path)
-        finally:
-            _empty(partial.parent)
-            partial.parent.rmdir()
 
 
 @contextmanager
@@ -64,7 +62,8 @@ def writing(path: Path) -> Iterator[None]:
     except (OSError, SafetensorError) as error:
         raise RunFolderError(
             f"Cannot write {path} ({error}). What was saved before is intact. Make room on the disk"
-            " or allow writing there; a run then goes on with hamflow resume."
+            " or allow writing there, and try again. A run that had begun goes on with hamflow"
+            " resume."
         ) from error
 
 
@@ -79,11 +78,6 @@ def blaming(path: Path) -> Iterator[None]:
         raise RunFolderError(
             f"{path} is missing or damaged ({error!r}). Restore it from a copy."
         ) from error
-
-
-def _empty(folder: Path) -> None:
-    for file in folder.iterdir():
-        file.unlink()
 
 
 def _outline(state: Any, name: str, tensors: dict[str, Tensor]) -> list[Any]:

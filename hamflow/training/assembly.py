@@ -17,7 +17,7 @@ from hamflow.training.keeper import is_finished, require_resumable
 from hamflow.training.loggers import LoggerLike, require_logger
 from hamflow.training.loop import Callback, Probe, fit
 from hamflow.training.preparation import continued_agent, new_agent, training_lanes
-from hamflow.training.saving import load, load_env, read_config
+from hamflow.training.saving import load, load_env, read_config, reading_options
 
 
 def train(
@@ -55,7 +55,8 @@ def train(
     if out is not None:
         run_folder.require_free(out)
     require_logger(logger, out)
-    made, settings = gather(env, config, settings)
+    usual = reading_options(algorithm.environment) if isinstance(algorithm, Agent) else None
+    made, settings = gather(env, config, settings, usual)
     if not isinstance(algorithm, Agent):
         agent = new_agent(algorithm, made, networks=networks, **settings)
     elif networks is None:

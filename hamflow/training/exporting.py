@@ -62,7 +62,7 @@ def export(agent: Agent, file: str | Path, *, overwrite: bool = False) -> None:
 
     def write(partial: Path) -> None:
         if file.suffix.lower() == ".onnx":
-            actions = _write_onnx(program, [each.name for each in layout.entries], partial, example)
+            actions = _write_onnx(program, input_names(layout), partial, example)
         else:
             with partial.open("wb") as opened:
                 torch.export.save(program, opened)
@@ -70,6 +70,12 @@ def export(agent: Agent, file: str | Path, *, overwrite: bool = False) -> None:
         _require_same(agent, actions, policy(*example).numpy())
 
     archive.replace(file, write)
+
+
+def input_names(layout: Layout) -> list[str]:
+    """What ONNX calls each entry. It allows no input with the name of the output."""
+    names = (entry.name for entry in layout.entries)
+    return [f"{keys.OBSERVATION}.{name}" if name == keys.ACTION else name for name in names]
 
 
 def _write_onnx(program: Any, names: list[str], file: Path, example: list[Tensor]) -> np.ndarray:

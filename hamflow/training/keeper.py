@@ -15,6 +15,7 @@ from hamflow.training.saving import (
     describe,
     load,
     read_config,
+    reading_options,
     write_config,
     write_json,
     write_weights,
@@ -110,8 +111,9 @@ class Keeper:
 
 
 def _essence(environment: dict[str, Any]) -> dict[str, Any]:
-    """Without where the lanes run, which changes no result."""
-    return environment | {"options": environment["options"] | {"lanes": 0, "processes": 0}}
+    """A user's episodes restart anyway, so they may be run elsewhere and cut differently."""
+    options = reading_options(environment)
+    return {name: options[name] for name in ("reward_is", "dt")} if options else environment
 
 
 def is_finished(folder: Path) -> bool:

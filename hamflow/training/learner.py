@@ -55,6 +55,7 @@ class Learner(Resumable):
         """The progress table."""
         self.reported = 0
         """How many of the `evaluations` are behind it."""
+        self.is_collecting = False
 
     @property
     def owed(self) -> int:
@@ -71,7 +72,10 @@ class Learner(Resumable):
                 self.outputs = self.update(self.replay.sample(count * batch_size))
                 self.watchdog.check(self.outputs, self.update.count)
             else:
-                self._store(next(batches))
+                self.is_collecting = True
+                batch = next(batches)
+                self.is_collecting = False
+                self._store(batch)
             yield
 
     def snapshot(self) -> dict[str, Any]:

@@ -111,8 +111,12 @@ def _pauses(learner: Learner, keeper: Keeper) -> Iterator[int]:
             due = evaluations * learner.decisions // learner.total
             is_ready = learner.outputs and not learner.owed
             yield due if is_ready and due > learner.reported else 0
-    except DivergenceError as error:
-        keeper.end("diverged", cause=str(error))
+    except Exception as error:
+        # Half a round changes nothing but the lanes, and a user's restart anyway.
+        if learner.is_collecting and not learner.collector.env.simulator.is_resumable:
+            keeper.checkpoint()
+        if isinstance(error, DivergenceError):
+            keeper.end("diverged", cause=str(error))
         raise
 
 

@@ -23,11 +23,13 @@ from hamflow.training.survey import survey
 BUILT_IN = (
     *("discount_rate", "reward_scale", "normalize", "time_features", "richardson", "width"),
     *("depth", "network", "reference_time", "twins", "actor_width", "taper", "layer_norm"),
-    "temperature",
+    *("octaves", "temperature"),
 )
 """The settings on which the meaning of trained weights depends."""
 OF_ONE_RUN = ("updates", "warmup", "update_ramp", "seed")
 """The settings that further training does not take over."""
+UNSEEN_SHARE = 0.25
+"""How much of a level reward such an end is taken to change."""
 CONTINUED_RATE_SHARE = 0.25
 """Further training peaks at this share of the learning rate, so that it keeps what was learned."""
 
@@ -135,7 +137,12 @@ def _measure(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
     scales = Scales.measure(typical, asked.discount_rate, simulator.horizon)
     # The entropy bonus is a reward too, and may be the larger one.
     bonus = asked.fixed_temperature * max(1.0, abs(env.actions.uniform_entropy))
-    spread = asked.reward_scale or max(scales.reward_spread, bonus)
+    # With a level reward, a user's problem is about an end that random actions seldom reach.
+    rates = typical.get(("next", keys.REWARD_RATE))
+    level_share = torch.isclose(rates, rates.median(), atol=0).float().mean().item()
+    is_level = simulator.keeps_time and level_share > 0.99
+    unseen = is_level * UNSEEN_SHARE * abs(scales.reward_mean)
+    spread = asked.reward_scale or max(scales.reward_spread, bonus, unseen)
     scales = dataclasses.replace(scales, reward_spread=spread)
     episode = env.decision_cap or math.ceil(simulator.episode_duration / scales.mean_duration)
     return System(env.layout, env.actions, scales, episode, runaway, simulator.most_lanes), typical

@@ -1,6 +1,7 @@
 """The files of a run: JSON, CSV and safetensors, so that loading one never runs code."""
 
 import csv
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
@@ -60,6 +61,9 @@ def held(folder: str | Path, *, new: bool) -> Iterator[Path]:
                 ) from None
         if new:
             require_free(folder)
+        for place in (folder, (folder / STATE).parent):
+            for left_by_a_kill in place.glob(f"{archive.PARTIAL}*"):
+                shutil.rmtree(left_by_a_kill)
         yield folder
 
 

@@ -80,13 +80,17 @@ def load_env(folder: str | Path, env: EnvLike | None = None) -> TimedEnv:
     with archive.blaming(Path(folder) / CONFIG):
         saved = config["environment"]
         options = dict(saved["options"])
-        if env is None and saved["name"] is not None and saved["clock"] is not None:
+        if (
+            env in (None, saved["name"])
+            and saved["name"] is not None
+            and saved["clock"] is not None
+        ):
             clock = _CLOCKS[saved["clock"].pop("kind")](**saved["clock"])
             return make(saved["name"], clock=clock, **options)
     if env is None:
         raise RunFolderError(
             f"{folder} was trained on your own environment or clock, and stores no code. Pass it"
-            " again: --env module:function, or env= in Python."
+            " again: --env module:function or its Gymnasium id, or env= in Python."
         )
     return open_env(env, reading_options(saved))
 

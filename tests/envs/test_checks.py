@@ -1,4 +1,5 @@
 import runpy
+import time
 from pathlib import Path
 
 import gymnasium
@@ -64,20 +65,37 @@ def test_a_wrapped_environment_is_checked_through_its_source(plant):
     assert problems(lambda: env) == problems(env) == {"reused buffer"}
 
 
-def test_a_horizon_that_the_observation_shows_is_no_fault(plant):
+@pytest.mark.parametrize(
+    ("show", "expected"),
+    [
+        (lambda time: [2 - time, 0], set()),
+        (lambda time: [np.cos(3 * time), np.sin(3 * time)], set()),
+        (lambda time: [time > 0.5, 1 + np.exp(-20 * time)], {"time limit"}),
+    ],
+)
+def test_a_horizon_is_no_fault_if_the_observation_shows_it(plant, show, expected):
     horizon = plant(
         lambda env, x, rate, _, cut, info: (x, rate, cut, False, info),
-        observe=lambda env: np.array([env.x, 2 - env.time]),
-        observation_space=gymnasium.spaces.Box(-np.inf, np.inf, (2,)),
+        observe=lambda env: np.array([env.x, *show(env.time)]),
+        observation_space=gymnasium.spaces.Box(-np.inf, np.inf, (3,)),
     )
-    assert not problems(horizon, reward_is="rate")
+    assert problems(horizon, reward_is="rate") == expected
+
+
+def test_what_may_be_meant_is_only_a_note(plant):
+    def crash(env, x, rate, ended, cut, info):
+        env.t = vars(env).get("t", 0.0) + 1.0
+        return x, rate, abs(env.x) > 1.5, False, info | {"now": time.time()}
+
+    findings = hamflow.check_env(plant(crash), reward_is="rate")
+    assert {each.name: each.is_problem for each in findings} == {"duration": 0, "no time limit": 0}
 
 
 @pytest.mark.parametrize(
     ("name", "dt"), [("CartPole-v1", 0.02), ("Hopper-v5", None), ("FrozenLake-v1", 1.0)]
 )
 def test_gymnasium_s_own_environments_are_sound(name, dt):
-    assert not problems(lambda: gymnasium.make(name), reward_is="amount", dt=dt)
+    assert not problems(name, reward_is="amount", dt=dt)
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,15 @@ def test_an_exported_policy_takes_raw_observations(algorithm, actions, suffix, p
         hamflow.export(agent, file)
 
 
+def test_an_observation_may_have_an_entry_called_action(plant, tmp_path):
+    space = spaces.Dict(action=spaces.Box(-9, 9, (1,)))
+    make_env = plant(observation_space=space, observe=lambda env: {"action": [env.x]})
+    agent = new_agent("td3", hamflow.from_gymnasium(make_env, reward_is="rate"), discount_rate=1)
+    hamflow.export(agent, tmp_path / "policy.onnx")
+    got = run_exported(tmp_path / "policy.onnx", {"observation.action": np.float32([[0.5]])})
+    assert got[0] == pytest.approx(agent.act({"action": [0.5]}), abs=1e-4)
+
+
 def test_a_policy_with_a_horizon_is_exported(tmp_path):
     agent = new_agent("dau", hamflow.make("Pendulum-v1"))
     hamflow.export(agent, tmp_path / "policy.onnx")

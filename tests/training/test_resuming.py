@@ -86,6 +86,23 @@ def test_a_user_s_environment_restarts_its_episodes_and_says_so(plant, tmp_path,
     assert figures(tmp_path)["updates"] == list(range(4, 33, 4))
 
 
+def test_a_user_s_environment_that_fails_loses_no_whole_round(plant, tmp_path):
+    steps, rows = [], []
+
+    def fail_late(env, *step):
+        steps.extend(rows[:1])
+        if len(steps) == 70:
+            raise BrokenPipeError
+        return step
+
+    own = {"reward_is": "rate", "discount_rate": 1.0, "callback": lambda _, row: rows.append(row)}
+    with pytest.raises(BrokenPipeError):
+        hamflow.train("picard", plant(fail_late), out=tmp_path, **own, **BUDGET)
+    assert archive.read(tmp_path / STATE)["decisions"] == 128 + 64
+    hamflow.resume(tmp_path, hamflow.from_gymnasium(plant(), reward_is="rate", episode_duration=1))
+    assert status(tmp_path) == "finished"
+
+
 @pytest.mark.parametrize("fault", ["full disk", "Ctrl-C", "callback"])
 def test_a_run_goes_on_after_a_fault(fault, tmp_path, monkeypatch):
     def fill_the_disk(tensors, path, metadata):
@@ -107,7 +124,7 @@ def test_a_run_goes_on_after_a_fault(fault, tmp_path, monkeypatch):
         hamflow.train("ct_sac", "lq", out=tmp_path, callback=strike, **BUDGET)
     assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
     monkeypatch.undo()
-    assert not list(tmp_path.rglob(".partial"))
+    assert not list(tmp_path.rglob("*partial*"))
     if fault != "full disk":
         assert archive.read(tmp_path / STATE)["update"]["count"] == 12
     assert same_weights(hamflow.resume(tmp_path), hamflow.train("ct_sac", "lq", **BUDGET))
@@ -124,18 +141,19 @@ def test_twenty_kills_lose_nothing_past_the_last_checkpoint(tmp_path):
         while run.is_alive() and (tmp_path / STATE).stat().st_mtime_ns == written:
             time.sleep(0.002)
         time.sleep(chance.uniform(0, 0.03))
-        while kill % 2 and run.is_alive() and not list(tmp_path.glob("checkpoints/.partial")):
+        while kill % 2 and run.is_alive() and not list(tmp_path.glob("checkpoints/*partial*")):
             pass
         run.kill()
         run.join()
         assert run.exitcode == -signal.SIGKILL
-        torn += (tmp_path / "checkpoints/.partial").exists()
+        torn += any(tmp_path.glob("checkpoints/*partial*"))
         hamflow.load(tmp_path)
         reached.append(archive.read(tmp_path / STATE)["decisions"])
     assert torn >= 3 and reached == sorted(reached) and reached[-1] > reached[1]
     whole = hamflow.train("ct_sac", "lq", **settings)
     assert same_weights(hamflow.resume(tmp_path), whole)
     assert figures(tmp_path)["updates"] == list(range(50, 401, 50))
+    assert not list(tmp_path.rglob("*partial*"))
 
 
 def test_one_process_writes_a_folder_at_a_time(tmp_path):

@@ -1,8 +1,10 @@
 """Checks on what episodes of uniform actions returned."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from hamflow.envs.checks.findings import Finding
 from hamflow.envs.checks.recorder import Episode
@@ -22,8 +24,8 @@ def durations(episodes: Sequence[Episode]) -> Iterator[Finding]:
         times = np.array([clocks.get(name, np.nan) for clocks in longest.clocks])
         known = np.isfinite(np.diff(times))
         advanced, told = np.diff(times)[known], np.array(longest.durations)[known]
-        # A clock that wraps or counts down, or a count of steps, is something else.
-        if len(told) < 2 or (advanced <= 0).any() or (advanced == 1).all():
+        # A clock that wraps or counts down is something else, and so is the time of day.
+        if len(told) < 2 or (advanced <= 0).any() or _is_wall_clock(times[-1]):
             continue
         wrong = np.abs(advanced - told) > 1e-3 * told + 2e-7 * np.abs(times[1:][known])
         if wrong.any():
@@ -33,6 +35,8 @@ def durations(episodes: Sequence[Episode]) -> Iterator[Finding]:
                 f"On {wrong.mean():.0%} of steps the duration is not what {name} advanced, such as"
                 f" {told[first]:.6g} against {advanced[first]:.6g}. Report the time that the step"
                 ' really advanced in info["dt"], in the unit of the rewards and discount_rate.',
+                # It may be a count of steps.
+                is_problem=not (advanced == 1).all(),
             )
             return
 
@@ -69,12 +73,23 @@ def rewards(episodes: Sequence[Episode], reward_is: str | None) -> Iterator[Find
         )
 
 
-def endings(episodes: Sequence[Episode]) -> Iterator[Finding]:
-    """Whether a time limit is reported as the end of the problem."""
+def endings(episodes: Sequence[Episode], has_limit: bool) -> Iterator[Finding]:
+    """Whether a time limit is reported as the end of the problem, or is missing."""
     ended = [episode for episode in episodes if episode.terminated]
     counts = np.array([len(episode.durations) for episode in ended])
     times = np.array([sum(episode.durations) for episode in ended])
     lasts = np.array([episode.durations[-1] for episode in ended])
+    if (
+        not any(episode.truncated for episode in episodes)
+        and not has_limit
+        and len(set(counts)) > 2
+    ):
+        yield Finding(
+            "no time limit",
+            "No episode was truncated. If a good policy could go on for ever, evaluating it would"
+            " never end: return truncated=True at a time limit, or pass episode_duration=.",
+            is_problem=False,
+        )
     if len(ended) < 4:
         return
     # Endings that depend on the state thin out towards the latest. A limit gathers them there.
@@ -121,15 +136,32 @@ def _is_running_total(told: Sequence[float]) -> bool:
     return bool((np.diff(told) > 0).all()) and (len(told) <= 8 or told[-1] > 2 * told[0])
 
 
+def _is_wall_clock(reading: float) -> bool:
+    return any(abs(reading - now()) < 600 and reading > 600 for now in (time.time, time.monotonic))
+
+
 def _shows_time(episodes: Sequence[Episode]) -> bool:
-    """Whether an entry of the observation follows the time, or the count of steps."""
-    seen = np.concatenate([episode.observations[1:] for episode in episodes]).astype(np.float64)
-    for lengths in ([e.durations for e in episodes], [[1.0] * len(e.durations) for e in episodes]):
-        order = np.argsort(np.concatenate([np.cumsum(each) for each in lengths]), kind="stable")
-        changes = np.diff(seen[order], axis=0)
-        travelled = np.abs(changes).sum(0)
-        if ((travelled > 0) & (np.abs(changes.sum(0)) > 0.99 * travelled)).any():
-            return True
+    """Whether one or two entries of the observation tell how late it is, even near the end."""
+    seen = np.concatenate([each.observations[1:] for each in episodes]).astype(np.float64)
+    # A little noise breaks the ties of an entry that has come to rest.
+    generator = np.random.default_rng(0)
+    which = np.repeat(np.arange(len(episodes)), [len(each.durations) for each in episodes])
+    for lengths in ([e.durations for e in episodes], [np.ones(len(e.durations)) for e in episodes]):
+        times = np.concatenate([np.cumsum(each) for each in lengths])
+        late = times > 0.7 * times.max()
+        asked, known = late & (which == 0), which > 0
+        # The time of the most alike observation of another episode should be about the same.
+        allowed = 1.5 * np.median(np.diff(np.sort(times[asked])) if asked.sum() > 1 else times[0])
+        columns = [[k] for k in range(seen.shape[1])] + [
+            [k - 1, k] for k in range(1, seen.shape[1])
+        ]
+        for chosen in columns[:2_000]:
+            points = seen[:, chosen] + 1e-6 * seen[:, chosen].std(0) * generator.normal(
+                size=(len(seen), 1)
+            )
+            nearest = KDTree(points[known]).query(points[asked])[1]
+            if np.quantile(np.abs(times[known][nearest] - times[asked]), 0.9) <= allowed:
+                return True
     return False
 
 

@@ -72,6 +72,8 @@ class Recorder:
         self._tap = _Tap(source.kind(source.make_env, 1))
         self._reader = Reader(replace(source, kind=lambda make_env, count: self._tap), 1)
         self.layout: Layout = self._reader.layout
+        spec = getattr(getattr(self._tap.inner, "envs", [None])[0], "spec", None)
+        self.has_limit = bool(source.episode_duration or getattr(spec, "max_episode_steps", None))
 
     def play(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any, Literal
 
 from torchrl.envs import EnvBase
@@ -13,6 +14,7 @@ from hamflow.envs.checks.recorder import Episode, Recorder
 from hamflow.envs.opening import named_object
 from hamflow.envs.own import OwnSimulator
 from hamflow.envs.own.copies import GymnasiumCopies
+from hamflow.envs.own.factory import registered
 from hamflow.envs.own.reader import Source
 from hamflow.envs.own.torchrl_copies import TorchRLCopies
 from hamflow.envs.timed import TimedEnv
@@ -31,10 +33,12 @@ def check_env(
 ) -> list[Finding]:
     """What is wrong with an environment, from a few episodes of uniform actions.
 
-    `make_env` is a function, its name as `module:function`, or a hamflow environment. The other
-    arguments are those of `from_gymnasium`.
+    `make_env` is a function, its name as `module:function`, a Gymnasium id, or a hamflow
+    environment. The other arguments are those of `from_gymnasium`.
     """
-    build = named_object(make_env) if isinstance(make_env, str) else make_env
+    build = make_env
+    if isinstance(make_env, str):
+        build = named_object(make_env) if ":" in make_env else partial(registered, make_env)
     if not callable(build) or (hasattr(build, "reset") and not isinstance(build, type | TimedEnv)):
         raise SettingError(
             f"The environment is a {type(build).__name__}. Pass its class, or a function that"
@@ -68,7 +72,7 @@ def _findings(source: Source, reward_is: str | None) -> Iterator[Finding]:
             episodes.append(recorder.play(len(episodes), len(episodes)))
         yield from checks.durations(episodes)
         yield from checks.rewards(episodes, reward_is)
-        yield from checks.endings(episodes)
+        yield from checks.endings(episodes, recorder.has_limit)
         yield from checks.observations(episodes)
         if source.kind is GymnasiumCopies:
             yield from _randomness(source, recorder, episodes[0])

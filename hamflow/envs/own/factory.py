@@ -47,7 +47,7 @@ def from_gymnasium(
         seed: Seeds the resets of this batch. Training has streams of its own.
     """
     if isinstance(make_env, str):
-        make_env = partial(_registered, make_env)
+        make_env = partial(registered, make_env)
     return _wrap(GymnasiumCopies, make_env, reward_is, dt, episode_duration, lanes, processes, seed)
 
 
@@ -107,7 +107,8 @@ def _wrap(
     return TimedEnv(simulator, clocks.Regular(simulator.regular_duration), lanes, seed, origin)
 
 
-def _registered(name: str) -> gymnasium.Env:
+def registered(name: str) -> gymnasium.Env:
+    """The environment with this Gymnasium id."""
     try:
         return gymnasium.make(name)
     except gymnasium.error.Error as error:

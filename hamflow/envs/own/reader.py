@@ -105,7 +105,8 @@ class Reader:
         elif self._steps[lane] > MOST_STEPS:
             raise SettingError(
                 f"An episode has not ended after {MOST_STEPS:,} steps, so it cannot be evaluated."
-                " Return truncated=True at a time limit, or pass episode_duration=."
+                " Return truncated=True at a time limit, or pass episode_duration= to"
+                " from_gymnasium. A run that has a folder can then be resumed."
             )
         ends = bool(terminated), bool(truncated)
         return duration, amount + lump, lump, amount / duration, part, early, *ends

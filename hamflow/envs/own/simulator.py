@@ -1,7 +1,8 @@
 """A user's environment as a simulator. It keeps its own time, and its state cannot be saved."""
 
-import weakref
 from contextlib import closing
+from multiprocessing.util import Finalize
+from statistics import fmean, pstdev
 
 import numpy as np
 import torch
@@ -66,23 +67,26 @@ class OwnSimulator(Simulator):
     def _reader(self) -> Reader | Workers:
         if self._lanes is None:
             self._lanes = self._open(self._count, self.processes)
-            self._close = weakref.finalize(self, self._lanes.close)
+            # At exit this runs before multiprocessing waits for the workers.
+            self._close = Finalize(self, self._lanes.close, exitpriority=1)
         return self._lanes
 
     def _open(self, count: int, processes: int) -> Reader | Workers:
         return Workers(self.source, count, processes) if processes else Reader(self.source, count)
 
     def _try(self) -> None:
-        """Find the mean hold, the length of an episode, and whether there are midpoints."""
-        steps, episodes, time = 0, 0, 0.0
+        """Find how long holds last, the length of an episode, and whether there are midpoints."""
+        durations: list[float] = []
+        episodes = 0
         self.has_midpoints = False
-        while steps < TRIAL_STEPS:
+        while len(durations) < TRIAL_STEPS:
             self.restart(torch.tensor([True]))
             ended = False
             while not ended:
                 hold = self.hold(self.actions.random(1, self.generator), torch.zeros(1))
-                steps, time = steps + 1, time + hold.duration.item()
+                durations.append(hold.duration.item())
                 self.has_midpoints |= bool(hold.midpoint_duration)
                 ended = bool(hold.terminated) or bool(hold.truncated)
             episodes += 1
-        self.regular_duration, self.episode_duration = time / steps, time / episodes
+        self.regular_duration, self.episode_duration = fmean(durations), sum(durations) / episodes
+        self.is_event_driven = pstdev(durations) > self.regular_duration / 2

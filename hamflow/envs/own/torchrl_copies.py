@@ -1,6 +1,7 @@
 """Copies of a user's TorchRL environment, batched or not."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -46,16 +47,18 @@ class TorchRLCopies(Copies):
         self._action_spec = first.full_action_spec_unbatched[first.action_key]
         self.action_space = _action_space(self._action_spec)
         self._states: list[Any] = [None] * len(self.envs)
+        self._streams = [torch.get_rng_state()] * len(self.envs)
 
     def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterator[Any]:
         for index in sorted({lane // self.width for lane in lanes}):
             env = self.envs[index]
             slots = [lane % self.width for lane in lanes if lane // self.width == index]
             if self._states[index] is None:
-                # Many TorchRL environments seed torch's global generator, which is the learner's.
-                with torch.random.fork_rng(devices=[]):
-                    env.set_seed(seeds[lanes.index(index * self.width + slots[0])])
-                self._states[index] = env.reset()
+                with self._own_stream(index):
+                    seed = seeds[lanes.index(index * self.width + slots[0])]
+                    torch.default_generator.manual_seed(seed)
+                    env.set_seed(seed)
+                    self._states[index] = env.reset()
             else:
                 self._restart(index, slots)
             arrays = self._arrays(self._states[index])
@@ -70,7 +73,8 @@ class TorchRLCopies(Copies):
                 action = torch.nn.functional.one_hot(action, self._action_spec.shape[-1])
             action = action.reshape(env.batch_size + self._action_spec.shape)
             action = action.to(self._action_spec.device, self._action_spec.dtype)
-            stepped = env.step(self._states[index].set(env.action_key, action))
+            with self._own_stream(index):
+                stepped = env.step(self._states[index].set(env.action_key, action))
             self._states[index] = env.step_mdp(stepped)
             arrays = self._arrays(stepped.get("next"))
             for slot in range(used):
@@ -91,7 +95,19 @@ class TorchRLCopies(Copies):
         mask[slots] = True
         done = state.get(keys.DONE)
         asked = state.set("_reset", mask.reshape(done.shape).to(done.device))
-        self._states[index] = self.envs[index].reset(asked).exclude("_reset")
+        with self._own_stream(index):
+            self._states[index] = self.envs[index].reset(asked).exclude("_reset")
+
+    @contextmanager
+    def _own_stream(self, index: int) -> Iterator[None]:
+        """Many TorchRL environments draw from torch's global generator, so each gets its own."""
+        learner = torch.get_rng_state()
+        torch.set_rng_state(self._streams[index])
+        try:
+            yield
+        finally:
+            self._streams[index] = torch.get_rng_state()
+            torch.set_rng_state(learner)
 
     def _arrays(self, state: TensorDictBase) -> dict[str, Any]:
         return state.detach().cpu().reshape(self.width).numpy()

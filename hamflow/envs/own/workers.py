@@ -80,9 +80,10 @@ class Workers:
 def _serve(build: CloudpickleWrapper, pipe: Connection, other_end: Connection) -> None:
     # With the other end closed here, the pipe ends when the learner is killed.
     other_end.close()
-    # The learner hears these too, and needs the lanes until it has saved.
+    # The learner hears these too, and needs the lanes until it has saved. A handler, unlike
+    # ignoring them, does not pass to programs that the environment starts.
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)
     torch.set_num_threads(1)
     reader = None
     with suppress(EOFError, OSError):

@@ -51,6 +51,21 @@ def test_lanes_follow_the_equations_and_reset_apart(batch):
     assert steps["observation"][:, 0].unique().numel() == 5
 
 
+def test_the_global_generator_is_each_copy_s_own():
+    class Careless(Cart):
+        def _draw(self):
+            return torch.rand(1)
+
+    def starts(**options):
+        env = hamflow.from_torchrl(Careless, reward_is="rate", lanes=4, **options)
+        before, observation = torch.get_rng_state(), env.reset()["observation"]
+        env.close()
+        assert torch.equal(torch.get_rng_state(), before)
+        return observation.flatten().tolist()
+
+    assert starts() == starts(processes=2) != starts(seed=1) and len(set(starts())) == 4
+
+
 def test_an_agent_learns_from_one_and_takes_its_tensordicts():
     budget = {"decisions": 8_000, "updates": 300, "batch_size": 128, "evaluations": 1}
     agent = hamflow.train(
