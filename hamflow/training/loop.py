@@ -87,6 +87,9 @@ def fit(
                 try:
                     with seeds.seeded(settings.seed, f"report {due}"):
                         row = _report(learner, due, keeper, probe)
+                    # Between the side streams, because a checkpoint holds the learner's own.
+                    keeper.log()
+                    with seeds.seeded(settings.seed, f"callback {due}"):
                         log(row)
                         stops = bool(callback and callback(agent, dict(row)))
                 except Exception:
@@ -141,5 +144,4 @@ def _report(learner: Learner, due: int, keeper: Keeper, probe: Probe | None) -> 
         row["noise_to_signal"] = noise_to_signal(update.loss, sample)
     learner.rows.append(row)
     learner.reported = due
-    keeper.log()
     return row

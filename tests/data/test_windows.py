@@ -139,3 +139,20 @@ def test_no_window_crosses_a_reset_between_batches():
         replay.extend(batch_of([[(1, 1, 0, 0)] * 3] * 2))
     rows = replay.sample(100)
     assert torch.equal(rows["next", "reward"], 3 - rows["observation"] % 100)
+
+
+@given(st.lists(st.booleans(), min_size=12, max_size=12))
+def test_a_window_stops_before_exploration_changes_course(changes):
+    replay, batch = WindowReplay(12, 1.0), batch_of([[(1, 0, 0, 0)] * 12])
+    for part in batch.set("new_draw", torch.tensor(changes)[None, :, None]).split(4, 1):
+        replay.extend(part)
+    for row in replay.sample(12).unbind(0):
+        later = range(int(row["observation"]) + 1, 12)
+        assert row["next", "observation"] == next((step for step in later if changes[step]), 12)
+
+
+def test_windows_can_be_drawn_by_their_whole_duration():
+    # Episodes of three holds of 1 ms give windows of 3, 2 and 1 ms.
+    replay = filled([[(1, 0, 0, 0), (1, 0, 0, 0), (1, 0, 0, 1)] * 4], 12, 1.0, by_duration=True)
+    places = replay.sample(12_000)["observation"].flatten().long() % 3
+    assert (places.bincount() / 12_000).tolist() == pytest.approx([3 / 6, 2 / 6, 1 / 6], abs=0.02)

@@ -30,6 +30,15 @@ class TwoHeads(nn.Module):
         return self.body(*inputs).chunk(2, -1)
 
 
+class Bowl(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.depth = nn.Parameter(torch.ones(()))
+
+    def forward(self, observation):
+        return -self.depth * observation.square()
+
+
 def users_loss(size=1, observation="observation", **settings):
     value = TensorDictModule(TwoHeads(size), [observation], ["state_value", "value_correction"])
     rate = TensorDictModule(
@@ -153,3 +162,18 @@ def test_keys_can_be_renamed_and_midpoints_and_lumps_are_optional():
         renamed(batch("x", "dt"))
     renamed.set_keys(duration="dt")
     assert (renamed(batch("x", "dt")) == usual).all()
+
+
+def test_focus_keeps_a_lost_episode_from_taking_up_the_fit():
+    batch = hamflow.make("lq").rollout(8).reshape(-1)
+    lost = batch.clone()
+    lost["observation"][0], lost["next", "observation"][0] = 30.0, 31.0
+    ratios = []
+    for focus in (False, True):
+        value = TensorDictModule(Bowl(), ["observation"], ["state_value"])
+        rate = TensorDictModule(MLP(2, 1), ["observation", "action"], ["advantage_rate"])
+        usual = {"discount_rate": 0.5, "flow_step": 0.1, "richardson": False}
+        loss = PicardLoss(value, rate, actions=Box((-3.0,), (3.0,)), focus=focus, **usual)
+        SoftUpdate(loss, tau=0.3)
+        ratios.append((loss(lost)["loss_rate"] / loss(batch)["loss_rate"]).item())
+    assert ratios[0] > 10 and ratios[1] < 3

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import hamflow
 from hamflow.errors import RunFolderError
 from hamflow.report.files import read_progress
-from hamflow.training import archive, run_folder
+from hamflow.training import archive, keeper, run_folder
 from hamflow.training.run_folder import STATE
 
 # The ring wraps, and the stop comes while the statistics still move.
@@ -103,7 +103,7 @@ def test_a_user_s_environment_that_fails_loses_no_whole_round(plant, tmp_path):
     assert status(tmp_path) == "finished"
 
 
-@pytest.mark.parametrize("fault", ["full disk", "Ctrl-C", "callback"])
+@pytest.mark.parametrize("fault", ["full disk", "Ctrl-C", "callback", "exit"])
 def test_a_run_goes_on_after_a_fault(fault, tmp_path, monkeypatch):
     def fill_the_disk(tensors, path, metadata):
         path.write_bytes(b"half")
@@ -116,9 +116,12 @@ def test_a_run_goes_on_after_a_fault(fault, tmp_path, monkeypatch):
             elif fault == "Ctrl-C":
                 signal.raise_signal(signal.SIGINT)
             else:
-                raise ZeroDivisionError
+                raise raised.get(fault, ZeroDivisionError)
 
-    raised = {"full disk": RunFolderError, "Ctrl-C": KeyboardInterrupt}
+    raised = {"full disk": RunFolderError, "Ctrl-C": KeyboardInterrupt, "exit": SystemExit}
+    if fault == "exit":
+        # Nothing saves on the way out, so the run goes on from an evaluation's checkpoint.
+        monkeypatch.setattr(keeper, "RAREST_SHARE", 1e9)
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(raised.get(fault, ZeroDivisionError)):
         hamflow.train("ct_sac", "lq", out=tmp_path, callback=strike, **BUDGET)
