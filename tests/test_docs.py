@@ -22,9 +22,8 @@ def samples(page, language):
 
 
 def run_sample(page):
-    (sample,) = samples(page, "python")
     names = {}
-    exec(sample, names)
+    exec("".join(samples(page, "python")), names)
     return names
 
 
@@ -88,6 +87,12 @@ def test_both_exports_act_as_the_agent_does():
     names = run_sample("docs/deployment.md")
     expected = pytest.approx(names["agent"].act(names["observation"]), abs=1e-4)
     assert names["from_onnx"][0] == expected and names["from_torch"].numpy() == expected
+
+
+def test_the_built_in_tasks_are_made_and_timed(capsys):
+    assert run_sample("docs/gymnasium-tasks.md")["hard"].mean_duration == pytest.approx(0.0008)
+    assert run_sample("docs/control-suite.md")["regular"].mean_duration == pytest.approx(0.01)
+    assert "decisions a second" in capsys.readouterr().out
 
 
 def test_the_sample_of_a_user_s_own_loop_learns_that_large_actions_are_costly():

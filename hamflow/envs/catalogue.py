@@ -49,8 +49,8 @@ def make(
     names = [*TASKS, *gym_tasks.GYM_TASKS]
     if isinstance(name, str) and name in gymnasium.registry and name not in names:
         raise SettingError(
-            f"{name} is not a built-in task, but Gymnasium has it. Pass reward_is, and dt if it has"
-            " none, to hamflow.from_gymnasium or to train."
+            f"Of Gymnasium's tasks, only {', '.join(gym_tasks.GYM_TASKS)} are built in. Pass"
+            f" reward_is with {name}, and dt if it has none, to hamflow.from_gymnasium or train."
         )
     if isinstance(name, str) and "-" in name and name not in names:
         suite = _control_suite(name, names)

@@ -80,7 +80,7 @@ class CorrelatedExplorer(Resumable, TensorDictModuleBase):
         observation, last_hold = tensordict.get(keys.OBSERVATION), tensordict.get(keys.DURATION)
         scale = self.actor.scale
         noise = torch.randn(len(observation), len(scale.low))
-        if self.correlation_time:
+        if self.correlation_time and self.drift.ndim:
             # An Ornstein–Uhlenbeck step.
             memory = _memory(last_hold, self.correlation_time)
             noise = memory * self.drift + (1 - memory * memory).sqrt() * noise

@@ -93,8 +93,12 @@ def _outline(state: Any, name: str, tensors: dict[str, Tensor]) -> list[Any]:
         memory = tensor.untyped_storage()
         if any(each.untyped_storage().data_ptr() == memory.data_ptr() for each in tensors.values()):
             tensor = tensor.clone()
-        tensors[name[:-1]] = tensor
-        return ["tensor" if isinstance(state, Tensor) else "array", name[:-1]]
+        # Keys that hold a slash can spell the same path.
+        label = name[:-1]
+        while label in tensors:
+            label += "'"
+        tensors[label] = tensor
+        return ["tensor" if isinstance(state, Tensor) else "array", label]
     try:
         json.dumps(state)
     except TypeError as error:

@@ -58,7 +58,7 @@ class Keeper:
                 f"{self.folder} was begun with another {', '.join(changed)}. Resume it with the"
                 " same settings, or choose a new folder."
             )
-        saved.require_fit(env := self.learner.collector.env)
+        saved.require_fit(env := self.learner.env)
         if _essence(begun := saved.environment) != _essence(describe(env)):
             raise RunFolderError(
                 f"{self.folder} was begun on {begun}, but this environment is {describe(env)}. Pass"

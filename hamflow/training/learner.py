@@ -36,6 +36,8 @@ class Learner(Resumable):
         self, agent: Agent, collector: Collector, replay: ReplayBuffer, loss: LossModule
     ) -> None:
         self.agent, self.collector, self.replay = agent, collector, replay
+        # A collector lets go of these when it fails.
+        self.env, self._policy = collector.env, collector.policy
         settings = agent.settings
         mode = _update_mode(settings)
         self.update = Update(
@@ -82,9 +84,9 @@ class Learner(Resumable):
         state = super().snapshot() | {name: part.snapshot() for name, part in self._parts().items()}
         state["model"], state["random"] = self.agent.model.state_dict(), torch.get_rng_state()
         state["replay"] = self.replay.state_dict() if self.decisions else None
-        if self.collector.env.simulator.is_resumable:
+        if self.env.simulator.is_resumable:
             # A collector's own state_dict leaves out the observations that it will act on next.
-            state["env"], state["carrier"] = self.collector.env.snapshot(), self.collector._carrier
+            state["env"], state["carrier"] = self.env.snapshot(), self.collector._carrier
         return state
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -97,7 +99,7 @@ class Learner(Resumable):
         if state["replay"] is not None:
             self.replay.load_state_dict(state["replay"])
         if "env" in state:
-            self.collector.env.restore(state["env"])
+            self.env.restore(state["env"])
             self.collector._carrier = state["carrier"]
         elif self.decisions:
             print(
@@ -105,7 +107,7 @@ class Learner(Resumable):
                 " networks, the optimiser and the replay go on from the checkpoint.",
                 file=sys.stderr,
             )
-            self.collector.env.set_seed(seeds.stream(self.agent.settings.seed, f"{self.decisions}"))
+            self.env.set_seed(seeds.stream(self.agent.settings.seed, f"{self.decisions}"))
             self.collector.reset()
             if isinstance(self.replay, WindowReplay):
                 self.replay.interrupt()
@@ -122,7 +124,7 @@ class Learner(Resumable):
         agent.settings.anneal(agent.model, self.decisions / self.total)
 
     def _parts(self) -> dict[str, Resumable]:
-        policy = self.collector.policy.named_modules(prefix="policy")
+        policy = self._policy.named_modules(prefix="policy")
         explorers = {name: part for name, part in policy if isinstance(part, Resumable)}
         return {"update": self.update, "watchdog": self.watchdog, **explorers}
 

@@ -116,7 +116,7 @@ def _pauses(learner: Learner, keeper: Keeper) -> Iterator[int]:
             yield due if is_ready and due > learner.reported else 0
     except Exception as error:
         # Half a round changes nothing but the lanes, and a user's restart anyway.
-        if learner.is_collecting and not learner.collector.env.simulator.is_resumable:
+        if learner.is_collecting and not learner.env.simulator.is_resumable:
             keeper.checkpoint()
         if isinstance(error, DivergenceError):
             keeper.end("diverged", cause=str(error))
@@ -128,7 +128,7 @@ def _report(learner: Learner, due: int, keeper: Keeper, probe: Probe | None) -> 
     agent, settings, update = learner.agent, learner.agent.settings, learner.update
     share = 1 if due == settings.evaluations else 1 / 4
     episodes = math.ceil(share * settings.evaluation_episodes)
-    result = evaluate(agent, learner.collector.env, episodes, settings.seed)
+    result = evaluate(agent, learner.env, episodes, settings.seed)
     row = {
         "decisions": learner.decisions,
         "updates": update.count,

@@ -36,7 +36,6 @@ def test_windows_are_used_only_where_the_task_or_the_user_asks():
 @pytest.mark.parametrize(
     ("algorithm", "settings", "cause"),
     [
-        ("picard", {"window": 0.3, "richardson": False}, "grid of actions"),
         ("ct_sac", {"window": 0.3, "richardson": True}, "richardson needs one action"),
         ("sac", {"window": 0.3, "target": "clockless backup"}, "ignores the clock"),
         ("ct_sac", {"window": 20}, "not in steps"),

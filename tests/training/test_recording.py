@@ -105,7 +105,7 @@ def test_equations_are_refused(walker, tmp_path):
 
 
 def test_the_command_keeps_an_existing_video(walker, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(hamflow, "load", lambda folder: walker[0])
+    monkeypatch.setattr(hamflow, "load", lambda folder, networks: walker[0])
     monkeypatch.setattr(saving, "load_env", lambda folder, env: walker[1])
     (tmp_path / "video.mp4").write_text("old")
     assert cli.main(["video", str(tmp_path), "--seed", "1", "--clock", "regular"]) == 1
