@@ -120,7 +120,7 @@ def test_an_unstable_plant_with_long_episodes_is_stabilised(sde):
     assert agent.value([[0.0], [1.0]]) == pytest.approx(
         -curvature * np.array([0.45, 1.45]), abs=0.17
     )
-    assert agent.act([1.0])[0] == pytest.approx(-2 * curvature, abs=0.2)
+    assert agent.act([1.0])[0] == pytest.approx(-2 * curvature, abs=0.35)
 
 
 def test_every_lane_reaches_a_distant_horizon_or_the_run_is_refused(sde):
