@@ -11,8 +11,10 @@ from hamflow import keys
 from hamflow.actions import ActionSet, Box
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.model import Model
-from hamflow.modules.policy import MOST_RECORDED_ROWS, Policy, recorded
+from hamflow.modules.policy import Policy, recorded
 from hamflow.resumable import Resumable
+
+MOST_RECORDED_ROWS = 128
 
 
 class Explorer(Resumable, TensorDictModuleBase):

@@ -54,7 +54,7 @@ class ActionGrid(nn.Module):
         """Every observation with every node, as views with batch axes `[rows, nodes]`."""
         return (
             observation.unsqueeze(1).expand(-1, len(self.nodes), *observation.shape[1:]),
-            self.nodes.expand(observation.shape[0], *self.nodes.shape),
+            self.nodes.expand(len(observation), *self.nodes.shape),
         )
 
     def peak(self, rate: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,8 +13,6 @@ from hamflow.modules.layers import ActionScale
 from hamflow.modules.model import Model
 from hamflow.modules.own import OwnBody
 
-MOST_RECORDED_ROWS = 128
-
 
 class Policy(nn.Module):
     """From observations `[rows, size]` to actions, `for_user` in their shape or numbering."""
@@ -41,7 +39,7 @@ def recorded(policy: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
     either keep that cost or take seconds to compile.
     """
     parts = dict(policy.named_modules(remove_duplicate=False))
-    if len(example) > MOST_RECORDED_ROWS or any(isinstance(x, OwnBody) for x in parts.values()):
+    if any(isinstance(x, OwnBody) for x in parts.values()):
         # A recording would fix the branches that a user's network took.
         return policy.forward
     # All that follows from the set of actions alone is worked out once.

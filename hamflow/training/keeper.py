@@ -49,7 +49,6 @@ class Keeper:
 
     def resume(self) -> None:
         assert self.folder
-        require_resumable(self.folder)
         saved, agent = load(self.folder, self.agent.networks), self.agent
         now, then = (dataclasses.asdict(each.settings) for each in (agent, saved))
         if saved.algorithm != agent.algorithm or now != then:

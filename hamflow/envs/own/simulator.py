@@ -12,6 +12,7 @@ from hamflow import seeds
 from hamflow.actions import Box
 from hamflow.envs.own.reader import FIGURES, Reader, Source
 from hamflow.envs.own.workers import Workers
+from hamflow.envs.physics import clamp_to
 from hamflow.envs.simulator import Hold, Simulator
 
 TRIAL_STEPS = 100
@@ -34,6 +35,8 @@ class OwnSimulator(Simulator):
         with closing(self), seeds.seeded(0, "trial"):
             self.layout, self.actions = self._reader().spaces()
             self.observation_size = self.layout.size
+            actions = self.actions
+            self._control = clamp_to(actions) if isinstance(actions, Box) else Tensor.numpy
             self._try()
 
     def allocate(self, lanes: int, generator: Generator) -> None:
@@ -46,10 +49,7 @@ class OwnSimulator(Simulator):
         return torch.from_numpy(self._reader().reset(lanes, chosen))
 
     def hold(self, action: Tensor, duration: Tensor) -> Hold:
-        control = action.numpy()
-        if isinstance(self.actions, Box):
-            control = np.minimum(np.maximum(control, self.actions.low), self.actions.high)
-        observation, midpoint, figures = self._reader().step(control)
+        observation, midpoint, figures = self._reader().step(self._control(action))
         *numbers, terminated, truncated = torch.from_numpy(figures).unbind(1)
         return Hold(
             observation=torch.from_numpy(observation),
