@@ -9,12 +9,18 @@ if TYPE_CHECKING:
     from hamflow import clocks, objectives
     from hamflow.envs import from_gymnasium, from_sde, from_torchrl, make
     from hamflow.envs.checks import check_env
+    from hamflow.envs.trading import backtest
+    from hamflow.problems import Jump
+    from hamflow.tables import read_log, read_prices
     from hamflow.training import Agent, evaluate, load, resume, train
     from hamflow.training.exporting import export
     from hamflow.training.recording import record
+    from hamflow.training.residual import hjb_residual
 
 __all__ = [
     "Agent",
+    "Jump",
+    "backtest",
     "check_env",
     "clocks",
     "evaluate",
@@ -22,9 +28,12 @@ __all__ = [
     "from_gymnasium",
     "from_sde",
     "from_torchrl",
+    "hjb_residual",
     "load",
     "make",
     "objectives",
+    "read_log",
+    "read_prices",
     "record",
     "resume",
     "train",
@@ -36,9 +45,13 @@ register()
 _HOMES = {
     "envs": ("from_gymnasium", "from_sde", "from_torchrl", "make"),
     "envs.checks": ("check_env",),
+    "problems": ("Jump",),
+    "tables": ("read_log", "read_prices"),
+    "envs.trading": ("backtest",),
     "training": ("Agent", "evaluate", "load", "resume", "train"),
     "training.exporting": ("export",),
     "training.recording": ("record",),
+    "training.residual": ("hjb_residual",),
 }
 _MODULES = (
     "actions",

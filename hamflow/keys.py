@@ -27,6 +27,15 @@ MIDPOINT_DURATION = "midpoint_duration"
 MIDPOINT_REWARD = "midpoint_reward"
 """The integral of the reward rate up to the midpoint, undiscounted."""
 
+MEAN_REWARD_RATE = "mean_reward_rate"
+DRIFT = "drift"
+NOISES = "noises"
+JUMP_RATES = "jump_rates"
+JUMP_LANDINGS = "jump_landings"
+COEFFICIENTS = (MEAN_REWARD_RATE, DRIFT, NOISES, JUMP_RATES, JUMP_LANDINGS)
+"""For the exact generator, at the start of the hold: the reward rate with what jumps earn, the
+observation's drift and its noises end to end, and each jump's rate and the observation after it."""
+
 TERMINATED = "terminated"
 TRUNCATED = "truncated"
 DONE = "done"

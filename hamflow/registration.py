@@ -2,8 +2,8 @@
 
 import gymnasium
 
-EQUATIONS = ("lq", "pendulum", "double-well")
-TASKS = (*EQUATIONS, "cheetah-run", "walker-run", "quadruped-run", "humanoid-walk")
+EQUATIONS = ("lq", "pendulum", "double-well", "merton", "execution", "market-making", "hjb-100")
+TASKS = (*EQUATIONS, "trading", "cheetah-run", "walker-run", "quadruped-run", "humanoid-walk")
 VERSIONED_TASKS = ("Pendulum-v1", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 
 

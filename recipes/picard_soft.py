@@ -58,7 +58,10 @@ def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
         temperature=model.alpha,
         richardson=settings.richardson,
         reward_scale=agent.system.scales.reward_spread,
+        generator=settings.generator,
         literal=settings.literal,
+        focus=settings.focus,
+        growth=model.growth,
     )
     return fit(agent, collector, replay, loss, out=out, probe=probe)
 
@@ -73,7 +76,8 @@ def main(
     """Compare the hard and the soft flow with the exact solution.
 
     Args:
-        env: lq, pendulum or double-well.
+        env: lq, pendulum or double-well; or, with the hard flow alone, merton, execution,
+            market-making or hjb-100.
         seed: The same seed gives the same run.
         out: A new folder for the results. By default, one under runs/.
         decisions: The budget of each flow. 0 takes the default.

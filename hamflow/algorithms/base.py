@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Literal, Self, get_args
 
 from tensordict.nn import TensorDictModuleBase
@@ -17,7 +18,9 @@ from hamflow.envs.runaway import Runaway
 from hamflow.envs.timed import MOST_LANES, TimedEnv
 from hamflow.errors import SettingError, require_count, require_known, require_positive
 from hamflow.layouts import Layout
+from hamflow.modules.behaviour import Behaviour
 from hamflow.modules.exploration import WarmUp
+from hamflow.modules.layers import Body, Shared
 from hamflow.modules.model import Model
 from hamflow.modules.observations import Normalizer, TimeFeatures, TimeForm
 from hamflow.modules.own import Networks
@@ -56,6 +59,8 @@ class System:
     """Where training restarts a lane of an unstable system."""
     most_lanes: int | None
     """Where every lane has a cost of its own, the most that are stepped together by default."""
+    logged: bool = False
+    """Whether the agent began on a log, and so has a model of its behaviour."""
 
     @property
     def observation_size(self) -> int:
@@ -124,12 +129,18 @@ class Settings(ABC):
     """Units in each hidden layer."""
     depth: int = 3
     """Hidden layers."""
+    parts: int = 1
+    """If above 1, there is one action for each of this many like parts, the observation is in
+    groups with an entry for each, and all share one network. `trading` brings its own."""
     compile: bool | None = None
     """Whether to compile the update to machine code. By default, when the run is long enough."""
     precision: Literal["float32", "mixed", "bfloat16"] = "mixed"
     """Which large products use bfloat16, where the processor has it: none, backward, or all."""
     threads: int = 1
     """Processor threads. Results depend on their number in the last digits."""
+    reach: float = 2.0
+    """From a log, how far the policy may go from the median logged action in a state, in multiples
+    of the range that held 95% of them. 0 imitates the log."""
     evaluations: int = 0
     """Rows in progress.csv. By default 20, or fewer where they would slow your own environment."""
     evaluation_episodes: int = 20
@@ -149,7 +160,7 @@ class Settings(ABC):
         require_positive("discount_rate", self.discount_rate, or_zero=True)
         require_positive("learning_rate", self.learning_rate)
         require_positive("decisions_per_update", self.decisions_per_update)
-        for name in ("reward_scale", "weight_decay", "response_time", "update_ramp"):
+        for name in ("reward_scale", "weight_decay", "response_time", "update_ramp", "reach"):
             require_positive(name, getattr(self, name), or_zero=True)
         require_positive("checkpoint_seconds", self.checkpoint_seconds, or_zero=True)
         require_positive_or_auto("window", self.window)
@@ -165,6 +176,7 @@ class Settings(ABC):
         require_count("lanes", self.lanes, least=0, most=MOST_LANES)
         require_count("width", self.width, least=0, most=8_192)
         require_count("evaluations", self.evaluations, least=0, most=10_000)
+        require_count("parts", self.parts)
         require_count("depth", self.depth, most=32)
         require_count("threads", self.threads, most=1_024)
         for name in ("batch_size", "evaluation_episodes"):
@@ -184,6 +196,11 @@ class Settings(ABC):
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
         """Named groups of settings for `env`."""
         return {"robot": dict(ROBOT), "own": dict(OWN)}
+
+    @classmethod
+    def for_logs(cls) -> dict[str, Any]:
+        """The settings that differ where the data is a log."""
+        return {"richardson": False, "updates": 8_000}
 
     @property
     def fixed_temperature(self) -> float:
@@ -205,6 +222,10 @@ class Settings(ABC):
     @abstractmethod
     def _explorer(self, model: Model) -> TensorDictModuleBase:
         """The policy that collects data after the warm-up."""
+
+    def lanes_of(self, env: TimedEnv, seed: int) -> TimedEnv:
+        """The copy of `env` that collects data."""
+        return env.spawn(self.lanes, seed)
 
     def explorer(self, model: Model) -> TensorDictModuleBase:
         """The policy that collects data."""
@@ -269,6 +290,23 @@ class Settings(ABC):
             )
         return self.window
 
+    def _shared(self, system: System, body: Body, *, adds: bool) -> Body:
+        """`body` for each of the `parts`."""
+        if self.parts == 1:
+            return body
+        actions, size = system.actions, self._normalizer(system).size
+        if not isinstance(actions, Box) or actions.size != self.parts or size % self.parts:
+            raise SettingError(
+                f"parts is {self.parts}, which needs as many continuous actions and a multiple of"
+                " as many observations. Pass parts=1."
+            )
+        return partial(Shared, body=body, parts=self.parts, adds=adds)
+
+    def _behaviour(self, system: System) -> Behaviour | None:
+        if not system.logged:
+            return None
+        return Behaviour(system.observation_size, system.actions, system.scales, self.reach)
+
     def _normalizer(self, system: System) -> Normalizer:
         horizon = system.scales.horizon
         time = TimeFeatures(horizon, self.discount_rate, self.time_features) if horizon else None
@@ -312,9 +350,12 @@ class Settings(ABC):
                 )
         return lanes
 
+    def _row_bytes(self, system: System) -> int:
+        return system.row_bytes(self.richardson)
+
     def _capacity(self, system: System, decisions: int) -> int:
         """The capacity asked for, or else the whole run as far as it fits in half a gigabyte."""
-        row_bytes = system.row_bytes(self.richardson)
+        row_bytes = self._row_bytes(system)
         capacity = min(decisions, self.replay_capacity or 2**29 // row_bytes)
         if capacity * row_bytes > MOST_REPLAY_BYTES:
             raise SettingError(

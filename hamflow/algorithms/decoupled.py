@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from hamflow.algorithms.base import Settings
+from hamflow.algorithms.base import Settings, System
 from hamflow.envs import TimedEnv
 from hamflow.errors import require_count, require_known
 from hamflow.modules.decoupled import Bodies
-from hamflow.modules.layers import mlp, relu_mlp, rippled
+from hamflow.modules.layers import Shortcut, mlp, relu_mlp, rippled
 from hamflow.modules.own import Networks
 
 
@@ -23,6 +23,8 @@ class Decoupled(Settings):
     octaves: int = 0
     """The critics also see sines and cosines of their inputs at this many scales, each half the one
     before. That resolves neighbouring counts, as of a queue."""
+    shortcut: bool = False
+    """Whether networks have a direct path from their inputs and the squares of those."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,12 +37,24 @@ class Decoupled(Settings):
         presets["robot"]["network"] = "relu"
         return presets
 
-    def _bodies(self, own: Networks, lookahead: float, step: float) -> Bodies:
+    def _bodies(self, own: Networks, system: System, step: float) -> Bodies:
         """The layers, for a V that one transition of about `step` moves."""
-        usual = self._usual_bodies(lookahead, step)
+        usual = self._usual_bodies(system.scales.lookahead, step)
         if self.octaves:
             usual = replace(usual, critic=partial(rippled, body=usual.critic, octaves=self.octaves))
-        return replace(usual, critic=own.critic or usual.critic, actor=own.actor or usual.actor)
+        if self.shortcut:
+            usual = replace(
+                usual,
+                critic=partial(Shortcut, body=usual.critic),
+                actor=partial(Shortcut, body=usual.actor),
+            )
+        return Bodies(
+            own.critic or self._shared(system, usual.critic, adds=True),
+            own.actor or self._shared(system, usual.actor, adds=False),
+            usual.value_time,
+            # Polynomials in the action would swing wildly where a log has none.
+            joint=usual.joint or self.parts > 1 or system.logged,
+        )
 
     def _usual_bodies(self, lookahead: float, step: float) -> Bodies:
         width, depth = self.width, self.depth

@@ -129,8 +129,9 @@ class Martingale(WithActor, Decoupled):
             self._normalizer(system),
             system.actions,
             system.scales,
-            self._bodies(own, system.scales.lookahead, self._span(system, float(self.window))),
+            self._bodies(own, system, self._span(system, float(self.window))),
             temperature=Temperature(self.fixed_temperature),
+            behaviour=self._behaviour(system),
         )
 
     def loss(self, model: Model, system: System) -> MartingaleLoss:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
 
 from hamflow import flow
@@ -9,11 +10,12 @@ from hamflow.actions import Box
 from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
 from hamflow.algorithms.decoupled import Decoupled
 from hamflow.algorithms.soft import Soft
-from hamflow.envs import TimedEnv
-from hamflow.errors import SettingError, require_positive
+from hamflow.envs import KnownEnv, TimedEnv
+from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.modules.decoupled import DecoupledModel
 from hamflow.modules.exploration import CorrelatedExplorer, Explorer
 from hamflow.modules.grid import fits_grid
+from hamflow.modules.layers import levelled
 from hamflow.modules.model import Model
 from hamflow.modules.own import Networks
 from hamflow.objectives import PicardLoss
@@ -50,6 +52,12 @@ class Picard(Soft, Decoupled):
     policy_correction: float | None = None
     """The share of q's correction that the policy acts on. 0 aims at the best action to hold, and
     1 at the continuous-time policy. By default 0 for the hard flow and 0.7 for the soft one."""
+    generator: bool = False
+    """Take q from the exact generator of an SDE, by automatic differentiation, in place of the
+    plain and Richardson estimates."""
+    probes: int = 4
+    """With `generator`, up to this many noises are exact. More are mixed into this many at random,
+    which is right on average and costs time linear in the dimension."""
     literal: bool = False
     """Run the iteration as first published, for study. It can diverge."""
     random_share: float = 0.35
@@ -63,6 +71,9 @@ class Picard(Soft, Decoupled):
     focus: bool = False
     """Whether errors count less in states that are far worse than most, such as a poor early
     policy reaches."""
+    exponential: bool = False
+    """Whether rewards grow exponentially with the observation, as a utility does with log wealth.
+    V and q are then fitted in units of that growth, which is measured under random actions."""
     step_share: float = 0.5
     """How near a default Polyak rate may take the flow to its limit of stability."""
 
@@ -71,6 +82,12 @@ class Picard(Soft, Decoupled):
         for name in ("flow_step", "exploration_noise"):
             require_positive(name, getattr(self, name), or_zero=True)
         require_positive("correlation_time", self.correlation_time or 0.0, or_zero=True)
+        require_count("probes", self.probes, most=1_000)
+        if self.generator and self.network != "gated":
+            raise SettingError(
+                f"generator needs second derivatives of V, which {self.network} layers lack. Pass"
+                ' network="gated".'
+            )
         require_positive("step_share", self.step_share)
         require_share("step_share", self.step_share)
         require_share("random_share", self.random_share)
@@ -84,11 +101,17 @@ class Picard(Soft, Decoupled):
             presets["own"] |= OWN_EVENTS
         return presets
 
+    @classmethod
+    def for_logs(cls) -> dict[str, Any]:
+        return super().for_logs() | {"batch_size": 256, "learning_rate": 3e-3}
+
     def resolve(self, system: System) -> Self:
+        if self.generator and self.richardson:
+            return replace(self, richardson=False).resolve(system)
         hold, lookahead = system.scales.mean_duration, system.scales.lookahead
         sized = self._sized(system, 3_500_000, 2_048)
         decisions = sized.decisions
-        window = self._window(system, None)
+        window = self._window(system, "generator looks at one moment" if self.generator else None)
         brisk = replace(self, window=window)._is_brisk()
         flow_step = self.flow_step or max(hold + window, brisk * self._response_time(system))
         # The effective step stays well below its limit, and the run is long enough to settle.
@@ -115,7 +138,7 @@ class Picard(Soft, Decoupled):
             flow_step=flow_step,
             polyak_rate=polyak_rate,
             correlation_time=(
-                flow_step * (bool(window) or (brisk and not fits_grid(system.actions)))
+                flow_step * (bool(window) or (brisk and not self._searches(system)))
                 if self.correlation_time is None
                 else self.correlation_time
             ),
@@ -136,23 +159,35 @@ class Picard(Soft, Decoupled):
         share = (update + 1) / self.updates
         return learning_rate, self.polyak_rate * min(1.0, 8 * share, max(0.1, 2 * (1 - share)))
 
+    def _searches(self, system: System) -> bool:
+        """A grid has the same nodes in every state, and a log's continuous actions lie in a narrow,
+        moving band."""
+        is_band = system.logged and isinstance(system.actions, Box)
+        return fits_grid(system.actions) and not is_band and self.parts == 1
+
     def _is_brisk(self) -> bool:
         """Whether the run aims at a good policy soon, and so is paced as a single critic's is."""
         return bool(self.window) or self.network != "gated"
 
     def model(self, system: System, own: Networks) -> DecoupledModel:
+        bodies = self._bodies(own, system, self.flow_step)
+        if self.exponential:
+            # Far out, V and q are then in proportion to the growth, and cannot change sign.
+            bodies = replace(bodies, critic=partial(levelled, body=bodies.critic))
         return DecoupledModel(
             self._normalizer(system),
             system.actions,
             system.scales,
-            self._bodies(own, system.scales.lookahead, self.flow_step),
+            bodies,
             temperature=self._temperature(system),
-            search=fits_grid(system.actions),
+            behaviour=self._behaviour(system),
+            search=self._searches(system),
             corrected=self.richardson and not self.literal,
             policy_correction=self.policy_correction or 0.0,
         )
 
     def loss(self, model: Model, system: System) -> PicardLoss:
+        assert isinstance(model, DecoupledModel)
         return PicardLoss(
             model.value_network,
             model.rate_network,
@@ -162,13 +197,26 @@ class Picard(Soft, Decoupled):
             flow_step=self.flow_step,
             temperature=model.alpha,
             richardson=self.richardson,
+            generator=self.generator,
             reward_scale=system.scales.reward_spread,
             literal=self.literal,
             focus=self.focus,
+            penalty=model.penalty,
+            growth=model.growth,
         )
 
+    def lanes_of(self, env: TimedEnv, seed: int) -> TimedEnv:
+        if self.generator:
+            return KnownEnv(env, self.lanes, seed, self.probes)
+        return super().lanes_of(env, seed)
+
+    def _row_bytes(self, system: System) -> int:
+        # At most: a drift, the noises and two jumps.
+        known = 4 * (3 + min(self.probes, system.observation_size)) * system.observation_size
+        return super()._row_bytes(system) + self.generator * known
+
     def _explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
-        if self._is_brisk() and model.actor_network is not None:
+        if (self._is_brisk() or model.behaviour) and model.actor_network is not None:
             actor = model.actor_network.module
             return CorrelatedExplorer(actor, self.correlation_time or 0.0, self.exploration_noise)
         return Explorer(

@@ -88,6 +88,10 @@ class SingleCritic(WithActor):
         presets["own"]["duration_sampling"] = cls.target == "flow"
         return presets
 
+    @classmethod
+    def for_logs(cls) -> dict[str, Any]:
+        return super().for_logs() | {"duration_sampling": cls.target == "flow", "updates": 16_000}
+
     def resolve(self, system: System) -> Self:
         box_of(system)
         hold, width = system.scales.mean_duration, self.width or 64
@@ -122,8 +126,9 @@ class SingleCritic(WithActor):
             temperature=self._temperature(system),
             corrected=self.richardson,
             twins=self.twins,
-            critic_body=own.critic or body(self.width),
-            actor_body=own.actor or body(self.actor_width),
+            critic_body=own.critic or self._shared(system, body(self.width), adds=True),
+            actor_body=own.actor or self._shared(system, body(self.actor_width), adds=False),
+            behaviour=self._behaviour(system),
         )
 
     def loss(self, model: Model, system: System) -> SingleCriticLoss:

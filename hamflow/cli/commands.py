@@ -26,13 +26,34 @@ def check_env(env: str, **options: Any) -> int:
     return int(problems > 0)
 
 
-def evaluate(episodes: int, seed: int, as_json: bool, **run: Any) -> None:
+def check_log(log: str, **options: Any) -> None:
+    """Read a log as training would, and report its rows, episodes and durations."""
+    from hamflow.tables.log_reader import read_with
+
+    print(read_with(log, options | {"quiet": True}))
+
+
+def evaluate(episodes: int, seed: int, as_json: bool, residual: bool, **run: Any) -> None:
     """Run a saved agent's deterministic policy on the task that it was trained on."""
     agent, made, clock = _saved_run(**run)
     result = hamflow.evaluate(agent, made, episodes, seed, clock)
     figures = {"integrated_return": result.integrated_return, "reward_sum": result.reward_sum}
+    if residual:
+        found = hamflow.hjb_residual(agent, made, seed=seed)
+        figures["hjb_residual"] = found.rms
+        figures |= {} if found.terminal_rms is None else {"terminal_residual": found.terminal_rms}
     lines = (f"{name} {figure:.6g}" for name, figure in figures.items())
     print(json.dumps(figures) if as_json else "\n".join(lines))
+
+
+def backtest(folder: str, networks: str | None, period: str, seed: int, plot: str | None) -> None:
+    """Trade a saved agent through the test period of its prices, beside buying and holding."""
+    from hamflow.report import equity
+
+    agent, made, _ = _saved_run(folder, None, networks, "trained")
+    print(result := hamflow.backtest(agent, made, period, seed))
+    if plot is not None:
+        equity.draw(result, f"{Path(folder).name}: the {period} period", Path(plot))
 
 
 def export(folder: str, networks: str | None, file: str, overwrite: bool) -> None:
@@ -56,7 +77,7 @@ def video(
     print(f"integrated_return {result.integrated_return:.6g}. See {path}")
 
 
-def plot(folders: list[str], column: str, out: str) -> None:
+def plot(folders: list[str], column: str | None, out: str) -> None:
     """Draw learning curves over seeds, against decisions and wall time."""
     from hamflow.report import curves
 

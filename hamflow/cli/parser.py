@@ -7,6 +7,7 @@ from typing import Any
 import hamflow
 from hamflow.cli import commands, training
 from hamflow.errors import require_known
+from hamflow.registration import EQUATIONS
 
 ALGORITHMS = "picard, ct_sac, ct_td3, ct_ddpg, dau, q_learning, sac, td3, ddpg"
 EXAMPLES = """examples:
@@ -42,7 +43,7 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
         return flag
 
     flag = command("compare", commands.compare)
-    flag("--env", default="pendulum", help="lq, pendulum or double-well")
+    flag("--env", default="pendulum", help=", ".join(EQUATIONS))
     flag("--states", type=int, help="the number of states of lq")
     flag("--seed", type=int, default=0)
     flag("--decisions", type=int, default=0, help="the budget of each flow")
@@ -52,10 +53,16 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
     flag("env", metavar="module:function", help="makes the environment; a class will do")
     _reading_flags(flag)
 
+    flag = command("check-log", commands.check_log, argument_default=argparse.SUPPRESS)
+    flag("log", metavar="FILE", help="CSV or Parquet")
+    flag("--reward-is", choices=["rate", "amount"], help="per unit of time, or until the next row")
+    _log_flags(flag)
+
     flag = command("train", training.train, add_help=False, argument_default=argparse.SUPPRESS)
     flag("algorithm", nargs="?", default=None, help=f"{ALGORITHMS}; or a run to train further")
     flag("-h", "--help", action="store_true", help="show this, and the algorithm's settings")
     flag("--env", help="a task such as pendulum or cheetah-run, or module:function")
+    flag("--log", metavar="FILE", help="in place of --env, a CSV or Parquet log")
     flag("--discount-rate", "--discount_rate", type=float, help="per unit of time")
     flag("--preset", help="own, robot or paper")
     flag("--config", metavar="FILE", help="a TOML file of settings; flags win")
@@ -68,6 +75,12 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
     flag("--horizon", type=float, help="of lq")
     for option, kind in {"--step": float, "--noise": float, "--noise-kind": str}.items():
         flag(option, type=kind, help="of a built-in Gymnasium task")
+    _log_flags(flag)
+    flag("--prices", metavar="FILE", help="of trading; by default a synthetic market")
+    flag("--assets", nargs="+", metavar="COLUMN", help="of --prices; by default the close")
+    for option in ("--cost", "--limit", "--most-trade", "--train-share", "--signal"):
+        flag(option, type=float, metavar="X", help="of trading")
+    flag("--market-seed", type=int, metavar="N", help="of trading")
 
     flag = of_a_run("resume", training.resume)
     flag("--logger", help="tensorboard or wandb")
@@ -77,6 +90,12 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
     flag("--seed", type=int, default=0)
     flag("--clock", choices=["trained", "regular"], default="trained")
     flag("--json", action="store_true", dest="as_json", help="print JSON")
+    flag("--residual", action="store_true", help="on an SDE, also the HJB residual of V")
+
+    flag = of_a_run("backtest", commands.backtest, env=False)
+    flag("--period", choices=["test", "train"], default="test")
+    flag("--seed", type=int, default=0, help="of the holds")
+    flag("--plot", metavar="FILE", help="a new image of equity and positions")
 
     flag = of_a_run("export", commands.export, env=False)
     flag("file", metavar="FILE", help="an .onnx, or a .pt2 for torch.export")
@@ -91,7 +110,7 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
 
     flag = command("plot", commands.plot)
     flag("folders", nargs="+", metavar="DIR", help="run folders; seeds of one setting are pooled")
-    flag("--column", default="integrated_return", help="a column of progress.csv")
+    flag("--column", help="of progress.csv; by default integrated_return, or policy_value for logs")
     flag("--out", default="curves.png")
 
     if arguments and not arguments[0].startswith("-"):
@@ -111,3 +130,23 @@ def _reading_flags(flag: Callable[..., Any]) -> None:
     flag("--reward-is", choices=["rate", "amount"], help="per unit of time, or what a step earned")
     flag("--dt", type=float, help='the duration of steps without info["dt"]')
     flag("--episode-duration", type=float, metavar="T", help="cut episodes at this time")
+
+
+def _log_flags(flag: Callable[..., Any]) -> None:
+    several: dict[str, Any] = {"nargs": "+", "metavar": "COLUMN"}
+    flag("--time", **several, help="of a log or of prices: dates or numbers")
+    flag("--observation", **several, help="of a log: what the agent sees")
+    flag("--action", **several, help="of a log: what was done")
+    flag("--reward", metavar="COLUMN", help="of a log: what was earned until the next row")
+    flag("--episode", metavar="COLUMN", help="of a log: names the run or the machine")
+    flag("--terminated", metavar="COLUMN", help="of a log: 1 where the process ended for good")
+    flag("--longest-gap", type=float, metavar="T", help="a longer wait ends an episode")
+    for side in ("--action-low", "--action-high"):
+        flag(side, type=float, nargs="+", metavar="X", help="by default as far as the log goes")
+    flag("--action-count", type=int, metavar="N", help="in place of those, for discrete actions")
+    flag("--time-unit", metavar="UNIT", help="turns numbers into seconds: ns, us, ms, s, min, h, d")
+    flag("--day-first", action=argparse.BooleanOptionalAction, help="01/02/2024 is in February")
+    flag("--date-format", metavar="CODES", help="strptime's, for unusual dates")
+    flag("--timezone", metavar="ZONE", help="of dates without one, such as Europe/Paris")
+    flag("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    flag("--encoding", metavar="NAME", help="by default UTF-8")

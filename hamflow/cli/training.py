@@ -23,12 +23,12 @@ def train(
         if algorithm is None:
             return
     if algorithm is None or not (
-        wants_help or {"env", "config"} & flags.keys() or _is_run(algorithm)
+        wants_help or {"env", "log", "config"} & flags.keys() or _is_run(algorithm)
     ):
-        raise SettingError(f"train needs an algorithm and an environment.\n{usage}")
+        raise SettingError(f"train needs an algorithm, and an environment or a log.\n{usage}")
     import tyro
 
-    from hamflow.training import assembly, preparation, run_folder, saving
+    from hamflow.training import assembly, offline, preparation, run_folder, saving
 
     out, logger, env, config, networks = (
         flags.pop(name, None) for name in ("out", "logger", "env", "config", "networks")
@@ -38,7 +38,7 @@ def train(
     networks, usual = own_networks(networks), None
     if algorithm not in hamflow.algorithms.ALGORITHMS and _is_run(algorithm):
         start, networks = hamflow.load(algorithm, networks), None
-        env = env or saving.load_env(algorithm)
+        env = env or (None if "log" in flags else saving.load_env(algorithm))
         algorithm, usual = start.algorithm, saving.reading_options(start.environment)
     require_known("algorithm", algorithm, hamflow.algorithms.ALGORITHMS)
     kind = hamflow.algorithms.ALGORITHMS[algorithm]
@@ -49,7 +49,9 @@ def train(
     made, given = assembly.gather(env, config, flags, usual)
     preset = given.pop("preset", None)
     given = preparation.checked_settings(algorithm, given)
-    if isinstance(start, str):
+    if not isinstance(made, hamflow.envs.TimedEnv):
+        default = offline.log_settings(start, given | {"preset": preset})
+    elif isinstance(start, str):
         default = kind(**preparation.starting_settings(kind, made, preset, given))
     elif preset is None:
         default = kind(**preparation.continued_settings(start, given))
@@ -102,7 +104,11 @@ def _reporting(folder: Path, again: list[str]) -> Iterator[None]:
             print(f"\nInterrupted. Go on with: {command}", file=sys.stderr)
         raise
     summary = read_json(folder / run_folder.SUMMARY)
+    from_log = "policy_value" in summary
+    shown = ("logged_value", "policy_value") if from_log else ("integrated_return",)
+    figures = ", ".join(f"{name} {summary[name]:.6g}" for name in shown)
+    work = "updates" if from_log else "decisions"
     print(
-        f"integrated_return {summary['integrated_return']:.6g} after {summary['decisions']:,}"
-        f" decisions and {summary['wall_seconds']:.0f} s. The run is in {folder}"
+        f"{figures} after {summary[work]:,} {work} and {summary['wall_seconds']:.0f} s. The run is"
+        f" in {folder}"
     )

@@ -10,7 +10,7 @@ from torchrl.data import Storage
 from hamflow import keys
 from hamflow.errors import require_count
 
-TRANSITION_KEYS = (
+TRANSITION_KEYS: tuple[str | tuple[str, str], ...] = (
     keys.OBSERVATION,
     keys.ACTION,
     ("next", keys.OBSERVATION),
@@ -22,6 +22,7 @@ TRANSITION_KEYS = (
     ("next", keys.MIDPOINT_DURATION),
     ("next", keys.MIDPOINT_REWARD),
     ("next", keys.TERMINATED),
+    *(("next", key) for key in keys.COEFFICIENTS),
 )
 """What the losses and the sampler read."""
 

@@ -16,9 +16,10 @@ from hamflow.envs import gym_tasks
 from hamflow.envs.sde import SDESimulator
 from hamflow.envs.timed import Origin, TimedEnv
 from hamflow.errors import SettingError, require_known
-from hamflow.integrators import Coefficient
-from hamflow.problems import TASKS, Problem, Task
+from hamflow.problems import TASKS, Jump, Problem, Task
 from hamflow.problems.problem import StateSampler
+
+Coefficient = Callable[..., Tensor]
 
 
 def task_named(name: str, **options: Any) -> Task:
@@ -39,14 +40,20 @@ def make(
     seed: int = 0,
     **options: Any,
 ) -> TimedEnv:
-    """A built-in task as a batched TorchRL environment. Its times are in seconds.
+    """A built-in task as a batched TorchRL environment. Times are in seconds, or the model's.
 
     `clock` and `episode_duration` replace the task's own. `lq` takes `states` and `horizon`. A
     Gymnasium task, such as `Hopper-v5`, takes `step`, `noise`, `noise_kind` and `physics_step`. A
     DeepMind Control task is named `domain-task`, as in `cheetah-run`, and takes `physics_step`,
-    `force_noise` and `midpoints`.
+    `force_noise` and `midpoints`. `trading` takes `prices`, `period`, `train_share`, `cost`,
+    `limit` and `most_trade`, with the options of `read_prices` or else `signal` and `market_seed`.
     """
-    names = [*TASKS, *gym_tasks.GYM_TASKS]
+    if name == "trading":
+        # Its readers take half a second to import.
+        from hamflow.envs import trading
+
+        return trading.make(clock, episode_duration, lanes, seed, options)
+    names = [*TASKS, *gym_tasks.GYM_TASKS, "trading"]
     if isinstance(name, str) and name in gymnasium.registry and name not in names:
         raise SettingError(
             f"Of Gymnasium's tasks, only {', '.join(gym_tasks.GYM_TASKS)} are built in. Pass"
@@ -72,7 +79,7 @@ def make(
         task.problem, clocks.mean_duration(clock), duration, terminates=horizon is not None
     )
     recipe = options if horizon is not None else options | {"episode_duration": duration}
-    origin = Origin(name, recipe, {"discount_rate": task.discount_rate})
+    origin = Origin(name, recipe, {"discount_rate": task.discount_rate}, tuned=task.tuned)
     return TimedEnv(simulator, clock, lanes, seed, origin)
 
 
@@ -89,14 +96,16 @@ def from_sde(
     episode_duration: float | None = None,
     horizon: float | None = None,
     terminal_reward: Callable[[Tensor], Tensor] | None = None,
-    observe: Callable[[Tensor], Tensor] | None = None,
+    jumps: Jump | Sequence[Jump] = (),
+    observe: Coefficient | None = None,
     max_step: float | None = None,
     lanes: int = 64,
     seed: int = 0,
 ) -> TimedEnv:
     """The Itô equation dX = drift dt + diffusion dW as a batched TorchRL environment.
 
-    Every time is in your own unit, the same throughout.
+    Every time is in your own unit, the same throughout. A function that takes one argument more
+    than is said here gets the time since the episode began, `[count, 1]`, as that last one.
 
     Args:
         drift: A function of batched `(state, action)`, returning `[count, states]`.
@@ -111,6 +120,7 @@ def from_sde(
         episode_duration: When an episode is cut short. The problem itself goes on for ever.
         horizon: In place of that, when the problem ends. The elapsed time is then observed too.
         terminal_reward: A function of the state, paid once at the horizon.
+        jumps: A `hamflow.Jump`, or several kinds of them.
         observe: The features of the state that the agent sees. By default, the state.
         max_step: The longest integration step. By default it follows from the drift.
         lanes: The size of the batch. `hamflow.train` chooses its own.
@@ -126,6 +136,9 @@ def from_sde(
         raise SettingError(
             "terminal_reward is paid at a horizon, but there is none. Pass horizon=."
         )
+    jumps = tuple(jumps) if isinstance(jumps, Sequence) else (jumps,)
+    if not all(isinstance(jump, Jump) for jump in jumps):
+        raise SettingError("jumps takes hamflow.Jump(rate, size, reward), or a list of those.")
     problem = Problem(
         drift,
         diffusion,
@@ -134,6 +147,7 @@ def from_sde(
         _action_set(action_low, action_high, action_count),
         observe or Problem.observe,
         terminal_reward,
+        jumps,
     )
     simulator = SDESimulator(
         problem,

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
@@ -10,10 +11,10 @@ from torch import Generator, Tensor
 
 from hamflow.actions import Box
 from hamflow.errors import SettingError
-from hamflow.problems import Problem
+from hamflow.problems import Jump, Problem, timing
 
 
-def checked(problem: Problem) -> tuple[Problem, Tensor]:
+def checked(problem: Problem, *, has_horizon: bool) -> tuple[Problem, Tensor]:
     """The problem with its results in the shapes that `Problem` states, and some initial states.
 
     A function whose result has another shape, or is not finite, is refused by name.
@@ -33,8 +34,9 @@ def checked(problem: Problem) -> tuple[Problem, Tensor]:
     actions = _random_actions(problem, states, generator)
 
     def require(name: str, function: Callable[..., Tensor], arguments: int, *shapes: str) -> Tensor:
-        signature = ("(state)", "(state, action)")[arguments - 1]
-        result = _call(name, signature, function, *(states, actions)[:arguments])
+        signature = ("(state)", "(state, action)", "(state, action, generator)")[arguments - 1]
+        given = (states, actions, generator)[:arguments]
+        result = _call(name, signature, timing.at_time_zero(function, arguments), *given)
         if not any(_fits(result, shape, count, size) for shape in shapes):
             raise SettingError(
                 f"For {count} states of size {size}, {name} returned shape {list(result.shape)}."
@@ -43,21 +45,44 @@ def checked(problem: Problem) -> tuple[Problem, Tensor]:
             )
         return result
 
+    def one_each(name: str, function: Any, arguments: int) -> Any:
+        if function is None:
+            return None
+        require(name, function, arguments, "count", "count, 1")
+        return _followed(function, lambda result, state: result.reshape(-1))
+
+    def checked_jump(jump: Jump) -> Jump:
+        require("A jump's size", jump.size, 3, "count, states")
+        rate = one_each("A jump's rate", jump.rate, 2)
+        return Jump(rate, jump.size, one_each("A jump's reward", jump.reward, 2))
+
     require("drift", problem.drift, 2, "count, states")
     require("observe", problem.observe, 1, "count, features")
-    require("reward_rate", problem.reward_rate, 2, "count", "count, 1")
     shapes = ("count, states", "count, states, noises", "count, 1", "states", "")
-    noise = require("diffusion", problem.diffusion, 2, *shapes)
-    lump, rate, diffusion = problem.terminal_reward, problem.reward_rate, problem.diffusion
-    if lump is not None:
-        require("terminal_reward", lump, 1, "count", "count, 1")
+    diffusion = problem.diffusion
+    if require("diffusion", diffusion, 2, *shapes).ndim < 3:
+        diffusion = _followed(diffusion, Tensor.expand_as)
     tidy = dataclasses.replace(
         problem,
-        diffusion=diffusion if noise.ndim == 3 else lambda x, a: diffusion(x, a).expand_as(x),
-        reward_rate=lambda x, a: rate(x, a).reshape(-1),
-        terminal_reward=None if lump is None else lambda x: lump(x).reshape(-1),
+        diffusion=diffusion,
+        reward_rate=one_each("reward_rate", problem.reward_rate, 2),
+        terminal_reward=one_each("terminal_reward", problem.terminal_reward, 1),
+        jumps=tuple(map(checked_jump, problem.jumps)),
     )
+    if timing.depends_on_time(tidy):
+        tidy = timing.with_time_in_state(tidy, has_horizon=has_horizon)
+        states = torch.nn.functional.pad(states, (0, 1))
     return tidy, states
+
+
+def _followed(function: Any, tidy: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    """`function`, with its own signature, and then `tidy` of its result and the state."""
+
+    @wraps(getattr(function, "forward", function), updated=())
+    def both(state: Tensor, *rest: Tensor) -> Tensor:
+        return tidy(function(state, *rest), state)
+
+    return both
 
 
 def accurate_step(problem: Problem, states: Tensor, hold: float) -> float:

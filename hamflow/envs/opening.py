@@ -16,7 +16,11 @@ from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError, require_known
 
 EnvLike = TimedEnv | str | Callable[[], Any]
-TASK_OPTIONS = ("episode_duration", "states", "horizon", "step", "noise", "noise_kind")
+TASK_OPTIONS = (
+    *("episode_duration", "states", "horizon", "step", "noise", "noise_kind"),
+    *("prices", "train_share", "cost", "limit", "most_trade", "signal", "market_seed", "assets"),
+    *("time", "time_unit", "day_first", "date_format", "timezone", "decimal", "encoding"),
+)
 OWN_OPTIONS = ("episode_duration", "reward_is", "dt", "processes")
 """The arguments of `make` and of `from_gymnasium` that `hamflow.train` passes on."""
 

@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 from hamflow import integrators
 from hamflow.actions import Box
 from hamflow.envs import inspection
+from hamflow.envs.jumps import jumps_over
 from hamflow.envs.simulator import Hold, Simulator
 from hamflow.errors import DivergenceError, SettingError, require_positive
 from hamflow.problems import Problem
@@ -36,7 +37,7 @@ class SDESimulator(Simulator):
         max_step: float | None = None,
     ) -> None:
         require_positive("horizon" if terminates else "episode_duration", episode_duration)
-        self.problem, states = inspection.checked(problem)
+        self.problem, states = inspection.checked(problem, has_horizon=terminates)
         if max_step is None:
             max_step = min(
                 mean_duration, inspection.accurate_step(self.problem, states, mean_duration)
@@ -53,6 +54,7 @@ class SDESimulator(Simulator):
         self.terminates = terminates
         self._blank_state = torch.zeros_like(states[0])
         self.observation_size = self.problem.observe(states).shape[1] + terminates
+        self.has_features = self.problem.observe is not Problem.observe
         self.actions = problem.actions
         self.regular_duration = mean_duration
         self.horizon = episode_duration if terminates else None
@@ -72,12 +74,24 @@ class SDESimulator(Simulator):
         starts = self.problem.initial_state(int(mask.sum()), self.generator)
         self._exact = self._exact.index_put((mask,), starts.double())
         self.elapsed = self.elapsed.masked_fill(mask, 0.0)
-        return self._observe(self.state, self.elapsed)
+        return self.observe(self.state, self.elapsed)
 
-    def hold(self, action: Tensor, duration: Tensor) -> Hold:
+    def allowed(self, action: Tensor) -> Tensor:
+        """`action` as the problem's functions get it."""
         if isinstance(self.actions, Box):
             low, high = self._blank_state.new_tensor([self.actions.low, self.actions.high])
             action = action.to(low.dtype).clamp(low, high)
+        return action
+
+    def observe(self, state: Tensor, elapsed: Tensor) -> Tensor:
+        """What an agent sees of `state`."""
+        features = self.problem.observe(self._rounded(state))
+        if self.terminates:
+            return torch.cat([features, elapsed.to(features.dtype).unsqueeze(-1)], -1)
+        return features
+
+    def hold(self, action: Tensor, duration: Tensor) -> Hold:
+        action = self.allowed(action)
         left = self.episode_duration - self.elapsed
         # The margin keeps rounding in the elapsed time from leaving a sliver of a last hold.
         ended = left <= duration * (1 + 1e-6)
@@ -92,12 +106,12 @@ class SDESimulator(Simulator):
             lump = torch.where(ended, self.problem.terminal_reward(self._rounded(state)), 0.0)
 
         hold = Hold(
-            observation=self._observe(state, self.elapsed + duration),
+            observation=self.observe(state, self.elapsed + duration),
             duration=duration,
             reward=first + second + lump,
             lump=lump,
             reward_rate=rate,
-            midpoint=self._observe(midpoint, self.elapsed + half),
+            midpoint=self.observe(midpoint, self.elapsed + half),
             midpoint_duration=half,
             midpoint_reward=first,
             terminated=ended & self.terminates,
@@ -115,26 +129,27 @@ class SDESimulator(Simulator):
         count = math.ceil(span.max().item() / self.max_step - 1e-9)
         step = (span / count).to(state.dtype).unsqueeze(-1)
         deviation = step.sqrt()
-        total = rate / 2
+        total, amounts = rate / 2, torch.zeros_like(rate)
         for _ in range(count):
+            if self.problem.reward_noise is not None:
+                shake = deviation[:, 0] * torch.randn(len(state), generator=self.generator)
+                amounts = amounts + self.problem.reward_noise(state, action) * shake
             diffusion = self.problem.diffusion(state, action)
             noise = torch.randn(len(state), diffusion.shape[-1], generator=self.generator)
             exact = exact + integrators.heun_change(
                 self.problem.drift, diffusion, state, action, step, deviation * noise
             )
             state = self._rounded(exact)
+            if jumps := self.problem.jumps:
+                change, earned = jumps_over(jumps, state, action, step[:, 0], self.generator)
+                exact, amounts = exact + change, amounts + earned
+                state = self._rounded(exact)
             rate = self.problem.reward_rate(state, action)
             total = total + rate
-        return exact, (total - rate / 2) * step.squeeze(-1), rate
+        return exact, (total - rate / 2) * step.squeeze(-1) + amounts, rate
 
     def _rounded(self, exact: Tensor) -> Tensor:
         return exact.to(self._blank_state.dtype)
-
-    def _observe(self, state: Tensor, elapsed: Tensor) -> Tensor:
-        features = self.problem.observe(self._rounded(state))
-        if self.terminates:
-            return torch.cat([features, elapsed.to(features.dtype).unsqueeze(-1)], -1)
-        return features
 
     def _require_finite(self, hold: Hold, action: Tensor) -> None:
         finite = (hold.observation.sum(-1) + hold.midpoint.sum(-1) + hold.reward).float().isfinite()

@@ -38,6 +38,8 @@ class Origin:
     cap: DecisionCap | None = None
     preset: str | None = None
     """The preset that `defaults` refine, unless the user names another."""
+    tuned: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Further settings, under the name of the one algorithm that they are for."""
 
 
 class TimedEnv(EnvBase):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hamflow.actions import Box
 from hamflow.modules.layers import ActionScale
+from hamflow.modules.support import Support
 
 LOG_DEVIATION_RANGE = (-8.0, 1.0)
 LEAST_INWARD_SLOPE = 0.1
@@ -44,13 +45,19 @@ def squashed_log_prob(raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tens
 
 
 class SquashedGaussian(nn.Module):
-    """A Gaussian passed through tanh into a box. `body` gives its mean and its spread."""
+    """A Gaussian passed through tanh into a box. `body` gives its mean and its spread.
 
-    def __init__(self, body: nn.Module, box: Box, *, stochastic: bool) -> None:
+    With a `support`, the box is that of each state. Training then takes densities as if it were
+    stretched to the whole box, so that a target entropy can be met however narrow it is.
+    """
+
+    def __init__(
+        self, body: nn.Module, box: Box, *, stochastic: bool, support: Support | None = None
+    ) -> None:
         super().__init__()
         self.body = body
         self.scale = ActionScale(box)
-        self.stochastic = stochastic
+        self.stochastic, self.support = stochastic, support
 
     def forward(self, observation: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """An action that gradients pass through, and its log-density in the user's units.
@@ -65,26 +72,38 @@ class SquashedGaussian(nn.Module):
         if noise is None:
             noise = torch.randn(mean.shape[-2:], dtype=mean.dtype, device=mean.device)
         raw = mean + log_deviation.exp() * noise
-        return self.scale.from_unit(raw.tanh()), self._log_prob(raw, noise, log_deviation)
+        return self._placed(observation, raw.tanh()), self._log_prob(raw, noise, log_deviation)
 
     def action(self, observation: Tensor, noise: Tensor) -> Tensor:
         """The action under standard normal `noise`, without its density."""
         mean, log_deviation = self._gaussian(observation)
-        return self.scale.from_unit(mean.addcmul(log_deviation.exp(), noise).tanh())
+        return self._placed(observation, mean.addcmul(log_deviation.exp(), noise).tanh())
 
     def mode(self, observation: Tensor) -> Tensor:
         """The action without noise."""
         mean = self._gaussian(observation)[0]
         # A recorded or exported policy cannot call back into Python.
         squash = _ReturningTanh.apply if torch.is_grad_enabled() else torch.tanh
-        return self.scale.from_unit(squash(mean))
+        return self._placed(observation, squash(mean))
 
     def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         """The log-density of a given action within the bounds, in the user's units."""
         mean, log_deviation = self._gaussian(observation)
         edge = 1 - torch.finfo(action.dtype).eps
-        raw = self.scale.to_unit(action).clamp(-edge, edge).atanh()
-        return self._log_prob(raw, (raw - mean) / log_deviation.exp(), log_deviation)
+        low, high = self._bounds(observation)
+        radius = ((high - low) / 2).clamp(min=1e-6 * self.scale.radius)
+        raw = ((action - low) / radius - 1).clamp(-edge, edge).atanh()
+        log_prob = squashed_log_prob(raw, (raw - mean) / log_deviation.exp(), log_deviation)
+        is_outside = ((action < low) | (action > high)).any(-1)
+        return (log_prob - radius.log().sum(-1)).masked_fill(is_outside, -torch.inf)
+
+    def _bounds(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        if self.support is None:
+            return self.scale.low, self.scale.high
+        return self.support.bounds(observation, self.scale)
+
+    def _placed(self, observation: Tensor, unit: Tensor) -> Tensor:
+        return torch.lerp(*self._bounds(observation), (unit + 1) / 2)
 
     def _gaussian(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         mean, spread = self.body(observation).chunk(2, -1)

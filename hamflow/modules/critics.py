@@ -8,6 +8,7 @@ from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
 from hamflow.modules.layers import ActionScale, Body
 from hamflow.modules.observations import Normalizer
+from hamflow.modules.support import Support
 
 LEARNED_FEATURES = 6
 
@@ -29,6 +30,36 @@ class Baseline(nn.Module):
             return rate / self.discount_rate
         left, beta = self.horizon - observation[..., -1:], self.discount_rate
         return rate * rates.hold_weight(left, beta) + lump * rates.discount(left, beta)
+
+
+class Growth(nn.Module):
+    """exp(c + w·observation), `[..., 1]`, for `Scales.growth`."""
+
+    slopes: Tensor
+
+    def __init__(self, growth: tuple[float, ...]) -> None:
+        super().__init__()
+        self.register_buffer("slopes", torch.tensor(growth))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        exponent = self.slopes[0] + (observation * self.slopes[1:]).sum(-1, keepdim=True)
+        return exponent.clamp(-30, 30).exp()
+
+
+class Grown(nn.Module):
+    """A network of V or of q that answers in units of `Growth`."""
+
+    def __init__(self, network: nn.Module, growth: Growth) -> None:
+        super().__init__()
+        self.network, self.growth = network, growth
+
+    def forward(self, observation: Tensor, *action: Tensor) -> tuple[Tensor, ...]:
+        unit = self.growth(_unexpanded(observation, observation.ndim - 1))
+        return tuple(unit * head for head in self.network(observation, *action))
+
+    def table(self, observation: Tensor, actions: Tensor, correction_share: float) -> Tensor:
+        assert isinstance(self.network, RateNetwork)
+        return self.growth(observation) * self.network.table(observation, actions, correction_share)
 
 
 class ValueNetwork(nn.Module):
@@ -145,17 +176,31 @@ class JointRateNetwork(nn.Module):
     scales: Tensor
 
     def __init__(
-        self, normalizer: Normalizer, box: Box, scale: float, correction_scale: float, body: Body
+        self,
+        normalizer: Normalizer,
+        box: Box,
+        scale: float,
+        correction_scale: float,
+        body: Body,
+        support: Support | None,
     ) -> None:
         super().__init__()
         self.normalizer, self.action_scale = normalizer, ActionScale(box)
-        self.body = body(normalizer.size + box.size, 2)
+        self.body, self.support = body(normalizer.size + box.size, 2), support
         self.register_buffer("scales", torch.tensor([scale, correction_scale]))
 
     def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = torch.cat([self.normalizer(observation), self.action_scale.to_unit(action)], -1)
+        inputs = _side_by_side(self, observation, action)
         rate, correction = (self.scales * self.body(inputs)).chunk(2, -1)
         return rate, correction
+
+
+def _side_by_side(
+    network: "JointRateNetwork | ActionValueNetwork", observation: Tensor, action: Tensor
+) -> Tensor:
+    scale, support = network.action_scale, network.support
+    unit = scale.to_unit(action) if support is None else support.to_unit(observation, action, scale)
+    return torch.cat([network.normalizer(observation), unit], -1)
 
 
 def _unexpanded(tensor: Tensor, batch_dims: int) -> Tensor:
@@ -185,17 +230,18 @@ class ActionValueNetwork(nn.Module):
         reference_time: float,
         correction_share: float,
         twins: list[nn.Module],
+        support: Support | None,
     ) -> None:
         super().__init__()
         self.normalizer, self.action_scale = normalizer, ActionScale(box)
         self.twins, self.baseline = nn.ModuleList(twins), Baseline(scales)
-        self.reference_time = reference_time
+        self.reference_time, self.support = reference_time, support
         # One output must resolve both V/c and the far smaller q, so its unit lies between them.
         size = scales.reward_spread * (scales.lookahead / reference_time) ** 0.5
         self.register_buffer("sizes", torch.tensor([[size], [correction_share * size]]))
 
     def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = torch.cat([self.normalizer(observation), self.action_scale.to_unit(action)], -1)
+        inputs = _side_by_side(self, observation, action)
         # A twin with one output has no correction, and its size is then 0.
         heads = self.sizes * torch.stack([twin(inputs) for twin in self.twins], -1)
         return self.baseline(observation) / self.reference_time + heads[..., 0, :], heads[..., 1, :]

@@ -9,11 +9,13 @@ from hamflow import hamiltonians, keys
 from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
 from hamflow.modules.actors import SquashedGaussian
-from hamflow.modules.critics import JointRateNetwork, RateNetwork, ValueNetwork
+from hamflow.modules.behaviour import Behaviour
+from hamflow.modules.critics import Grown, Growth, JointRateNetwork, RateNetwork, ValueNetwork
 from hamflow.modules.grid import ActionGrid
 from hamflow.modules.layers import Body
 from hamflow.modules.model import Model
 from hamflow.modules.observations import Normalizer
+from hamflow.modules.support import Support
 from hamflow.modules.temperature import Temperature
 
 FINE_NODES = {1: 513, 2: 65}
@@ -48,19 +50,26 @@ class DecoupledModel(Model):
         bodies: Bodies,
         *,
         temperature: Temperature,
+        behaviour: Behaviour | None = None,
         search: bool = False,
         corrected: bool = False,
         policy_correction: float = 0.0,
     ) -> None:
-        super().__init__(normalizer, actions, temperature)
+        super().__init__(normalizer, actions, temperature, behaviour)
         self.policy_correction = policy_correction
         spread, share = scales.reward_spread, corrected * scales.correction_share
+        value: nn.Module
         value = ValueNetwork(normalizer, scales, spread * bodies.value_time, share, bodies.critic)
         rate: nn.Module
         if bodies.joint and isinstance(actions, Box) and not search:
-            rate = JointRateNetwork(normalizer, actions, spread, share * spread, bodies.critic)
+            rate = JointRateNetwork(
+                normalizer, actions, spread, share * spread, bodies.critic, self.support
+            )
         else:
             rate = RateNetwork(normalizer, actions, spread, share * spread, bodies.critic)
+        self.growth = Growth(scales.growth) if scales.growth else None
+        if self.growth is not None:
+            value, rate = Grown(value, self.growth), Grown(rate, self.growth)
         self.value_network = TensorDictModule(
             value, [keys.OBSERVATION], [keys.VALUE, keys.VALUE_CORRECTION]
         )
@@ -74,11 +83,19 @@ class DecoupledModel(Model):
         elif isinstance(actions, Box):
             body = bodies.actor(normalizer.size, 2 * actions.size)
             actor = SquashedGaussian(
-                nn.Sequential(normalizer, body), actions, stochastic=temperature.soft
+                nn.Sequential(normalizer, body),
+                actions,
+                stochastic=temperature.soft,
+                support=self.support,
             )
             self.actor_network = TensorDictModule(
                 actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]
             )
+
+    @property
+    def penalty(self) -> Support | None:
+        """What keeps a search to the actions of a log."""
+        return self.support if self.actor_network is None else None
 
     def act(self, observation: Tensor) -> Tensor:
         if self.actor_network is not None:
@@ -107,12 +124,15 @@ class DecoupledModel(Model):
         return (self._policy_rate(observation, action) - hamiltonian) / self.temperature
 
     def _policy_rates(self, observation: Tensor, grid: ActionGrid) -> Tensor:
-        return self.rate_network.module.table(observation, grid.nodes, self.policy_correction)
+        rates = self.rate_network.module.table(observation, grid.nodes, self.policy_correction)
+        return rates if self.penalty is None else rates - self.penalty(observation)
 
     def _policy_rate(self, observation: Tensor, action: Tensor) -> Tensor:
         rate, correction = self.rate_network.module(observation, action)
         if self.policy_correction:
             rate = rate + self.policy_correction * correction
+        if self.penalty is not None:
+            rate = rate - self.penalty(observation).gather(-1, action[:, None])
         return rate.squeeze(-1)
 
 

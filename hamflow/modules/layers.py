@@ -63,6 +63,47 @@ def rippled(inputs: int, outputs: int, body: Body, octaves: int) -> nn.Sequentia
     return nn.Sequential(Ripples(octaves), body(inputs * (1 + 2 * octaves), outputs))
 
 
+def levelled(inputs: int, outputs: int, body: Body) -> nn.Sequential:
+    """`body`, made to level off a few deviations out."""
+    return nn.Sequential(nn.Softsign(), body(inputs, outputs))
+
+
+class Shortcut(nn.Module):
+    """Adds to `body` a linear map of its inputs, and shows both the inputs' squares.
+
+    In many dimensions, layers take very long to build a full-rank linear or quadratic function.
+    """
+
+    def __init__(self, inputs: int, outputs: int, body: Body) -> None:
+        super().__init__()
+        self.body, self.direct = body(inputs + 1, outputs), nn.Linear(2 * inputs, outputs)
+        nn.init.zeros_(self.direct.weight)
+        nn.init.zeros_(self.direct.bias)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        squares, size = inputs * inputs - 1, inputs.shape[-1]
+        direct = self.direct(torch.cat([inputs, squares], -1)) / size**0.5
+        return direct + self.body(torch.cat([inputs, squares.mean(-1, keepdim=True)], -1))
+
+
+class Shared(nn.Module):
+    """One small network for each of several like `parts`, such as assets.
+
+    Inputs come in groups with an entry for each part. The network sees one part's entries, and the
+    means over all. A critic `adds` its answers up, and an actor gives them in groups again.
+    """
+
+    def __init__(self, inputs: int, outputs: int, body: Body, parts: int, adds: bool) -> None:
+        super().__init__()
+        self.parts, self.adds = parts, adds
+        self.body = body(2 * inputs // parts, outputs if adds else outputs // parts)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        own = inputs.unflatten(-1, (-1, self.parts)).mT
+        outputs = self.body(torch.cat([own, own.mean(-2, keepdim=True).expand_as(own)], -1))
+        return outputs.mean(-2) if self.adds else outputs.mT.flatten(-2)
+
+
 class ActionScale(nn.Module):
     """Maps between a box of actions and [−1, 1]."""
 

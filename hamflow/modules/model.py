@@ -6,7 +6,9 @@ from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 
 from hamflow.actions import ActionSet
+from hamflow.modules.behaviour import Behaviour
 from hamflow.modules.observations import Normalizer
+from hamflow.modules.support import Support
 from hamflow.modules.temperature import Temperature
 
 
@@ -15,9 +17,21 @@ class Model(nn.Module, ABC):
 
     actor_network: TensorDictModule
 
-    def __init__(self, normalizer: Normalizer, actions: ActionSet, alpha: Temperature) -> None:
+    def __init__(
+        self,
+        normalizer: Normalizer,
+        actions: ActionSet,
+        alpha: Temperature,
+        behaviour: Behaviour | None,
+    ) -> None:
         super().__init__()
         self.actions, self.alpha, self.normalizer = actions, alpha, normalizer
+        self.behaviour = behaviour
+
+    @property
+    def support(self) -> Support | None:
+        """What keeps the policy near the actions of a log, if it was trained on one."""
+        return None if self.behaviour is None else self.behaviour.support
 
     @property
     def temperature(self) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from hamflow import rates
 
-TimeForm = Literal["left", "phase", "both"]
+TimeForm = Literal["left", "phase", "both", "deadline"]
 
 
 class TimeFeatures(nn.Module):
@@ -16,6 +16,7 @@ class TimeFeatures(nn.Module):
 
     "left" is the discounted time that remains, which is level while the horizon is too far to
     matter. "phase" is the cosine and the sine of 2πt/T, which cannot tell the start from the end.
+    "deadline" is the time left and its logarithm, which resolves the last moments.
     """
 
     horizon: Tensor
@@ -24,14 +25,16 @@ class TimeFeatures(nn.Module):
         super().__init__()
         self.register_buffer("horizon", torch.tensor(float(horizon)))
         self.discount_rate, self.form = discount_rate, form
-        self.size = {"left": 1, "phase": 2, "both": 3}[form]
+        self.size = {"left": 1, "phase": 2, "both": 3, "deadline": 2}[form]
 
     def forward(self, elapsed: Tensor) -> Tensor:
         features = []
         if self.form != "phase":
             left = rates.hold_weight(self.horizon - elapsed, self.discount_rate)
             features.append(3 * left / rates.hold_weight(self.horizon, self.discount_rate) - 2)
-        if self.form != "left":
+        if self.form == "deadline":
+            features.append(((1 - elapsed / self.horizon).clamp(min=0) + 0.01).log() + 1)
+        elif self.form != "left":
             angle = 2 * math.pi * elapsed / self.horizon
             features += [angle.cos(), angle.sin()]
         return torch.cat(features, -1)

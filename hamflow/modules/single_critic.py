@@ -8,6 +8,7 @@ from hamflow import hamiltonians, keys
 from hamflow.actions import Box
 from hamflow.data import Scales
 from hamflow.modules.actors import SquashedGaussian
+from hamflow.modules.behaviour import Behaviour
 from hamflow.modules.critics import ActionValueNetwork
 from hamflow.modules.layers import Body
 from hamflow.modules.model import Model
@@ -38,11 +39,14 @@ class SingleCriticModel(Model):
         twins: int,
         critic_body: Body,
         actor_body: Body,
+        behaviour: Behaviour | None = None,
     ) -> None:
-        super().__init__(normalizer, box, temperature)
+        super().__init__(normalizer, box, temperature, behaviour)
         self.reference_time = reference_time
         body = actor_body(normalizer.size, 2 * box.size)
-        actor = SquashedGaussian(nn.Sequential(normalizer, body), box, stochastic=temperature.soft)
+        actor = SquashedGaussian(
+            nn.Sequential(normalizer, body), box, stochastic=temperature.soft, support=self.support
+        )
         inputs = normalizer.size + box.size
         critic = ActionValueNetwork(
             normalizer,
@@ -51,6 +55,7 @@ class SingleCriticModel(Model):
             reference_time,
             corrected * scales.correction_share,
             [critic_body(inputs, 1 + corrected) for _ in range(twins)],
+            self.support,
         )
         self.actor_network = TensorDictModule(
             actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]

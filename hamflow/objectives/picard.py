@@ -3,13 +3,14 @@
 import torch
 from tensordict import TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from hamflow import flow, hamiltonians, rates
 from hamflow.actions import ActionSet
 from hamflow.errors import SettingError, require_positive
 from hamflow.modules.grid import ActionGrid
 from hamflow.modules.temperature import Temperature
+from hamflow.objectives.generator import exact_rate
 from hamflow.objectives.timed import TimedLoss, mean_squares, read, value_report
 
 
@@ -38,9 +39,13 @@ class PicardLoss(TimedLoss):
         temperature: α, in reward per unit of time, or a `Temperature` that is tuned, by
             `loss_temperature`. 0 gives the hard flow.
         richardson: Whether to extrapolate wherever a transition has a midpoint.
+        generator: Take q̂ from the exact generator in place of the transition, with no Richardson.
+            V must be smooth, and the batch have the coefficients that `KnownEnv` adds.
         reward_scale: The typical spread of the reward rate. The losses are in units of it.
         literal: Fit q itself to Richardson's estimate, and leave the residual out. It can diverge.
         focus: Weigh errors down in states whose V is far below that of most in the batch.
+        growth: A module from observations to `[rows, 1]`, in units of which errors count.
+        penalty: A module from observations to `[rows, nodes]`, taken from q in the search.
     """
 
     value_network: TensorDictModule
@@ -64,13 +69,17 @@ class PicardLoss(TimedLoss):
         flow_step: float,
         temperature: float | Temperature = 0.0,
         richardson: bool = True,
+        generator: bool = False,
         reward_scale: float = 1.0,
         literal: bool = False,
         focus: bool = False,
+        growth: nn.Module | None = None,
+        penalty: nn.Module | None = None,
     ) -> None:
-        super().__init__(discount_rate, richardson, temperature, reward_scale)
+        super().__init__(discount_rate, richardson and not generator, temperature, reward_scale)
         require_positive("flow_step", flow_step)
-        self.literal, self.focus = literal, focus
+        self.literal, self.focus, self.generator = literal, focus, generator
+        self.growth, self.penalty = growth, penalty
         self.register_buffer("flow_step", torch.tensor(float(flow_step)))
         self.convert_to_functional(value_network, "value_network", create_target_params=True)
         self.convert_to_functional(rate_network, "rate_network")
@@ -89,7 +98,7 @@ class PicardLoss(TimedLoss):
         heads = 2 if holds.has_midpoints and not self.literal else 1
         with torch.no_grad():
             old = self._values(self.target_value_network_params, holds.points, heads)
-            estimates = [holds.plain(old[0])]
+            estimates = [self._exact(batch) if self.generator else holds.plain(old[0])]
             if heads == 2:
                 estimates.append(holds.correction(*old))
             elif holds.has_midpoints:
@@ -102,15 +111,24 @@ class PicardLoss(TimedLoss):
         )
         residuals = [estimate - rate[:, 0] for estimate, rate in zip(estimates, taken, strict=True)]
         weight = _nearness_to_best(old[0][0]) if self.focus else 1.0
+        unit = 1.0 if self.growth is None else self.growth(observation)[:, 0]
+        weight = weight / unit
         losses = {
             "loss_rate": mean_squares([weight * each for each in residuals]) / self.reward_scale**2
         }
 
+        if self.generator:
+            # The generator knows nothing of the end. V pays there for what V̄ gets wrong about it.
+            miss = rates.discount(holds.duration, self.discount_rate) * (holds.lump - old[0][1])
+            residuals[0] = residuals[0] + torch.where(holds.terminated, miss / holds.duration, 0.0)
+
         # The entropy bonus is a rate, so it is discounted over the hold as the reward is.
         held = self.temperature() * rates.mean_discount(holds.duration, self.discount_rate)
+        if self.generator:
+            held = self.temperature().expand_as(held)
         if self.grid is None:
             speeds, log_prob = self._by_actor(observation, held, heads)
-            losses["loss_actor"] = -speeds[0].mean() / self.reward_scale
+            losses["loss_actor"] = -(speeds[0] / unit).mean() / self.reward_scale
         else:
             speeds, log_prob = self._on_grid(self.grid, pairs, held, heads)
         if self.temperature.target_entropy is not None:
@@ -128,6 +146,13 @@ class PicardLoss(TimedLoss):
         losses["loss_value"] = mean_squares(errors) / self.reward_scale**2
         return TensorDict(losses | value_report(values[0]))
 
+    def _exact(self, batch: TensorDictBase) -> Tensor:
+        def value(observation: Tensor) -> Tensor:
+            return self._values(self.target_value_network_params, observation, 1)[0]
+
+        observation = batch.get(self.tensor_keys.observation)
+        return exact_rate(value, observation, batch.get("next"), self.discount_rate)
+
     @torch.no_grad()
     def _on_grid(
         self, grid: ActionGrid, pairs: tuple[Tensor, ...], held: Tensor, heads: int
@@ -141,12 +166,14 @@ class PicardLoss(TimedLoss):
             return hamiltonians.soft(rate, temperature, grid.log_weight)
 
         rate, *correction = self._rates(self.rate_network_params, pairs[0], pairs[1], heads)
+        if self.penalty is not None:
+            rate = rate - self.penalty(pairs[0][:, 0])
         plain = hamiltonian(rate, held)
         # The flow at half the holds, extrapolated. The maximum of q + d would exploit d's noise.
         halfway = (hamiltonian(rate + d / 2, (held + alpha) / 2) for d in correction)
         log_prob = torch.zeros_like(plain)
         if self.temperature.target_entropy is not None:
-            density = (rate - plain.unsqueeze(-1)) / held.unsqueeze(-1)
+            density = ((rate - plain.unsqueeze(-1)) / held.unsqueeze(-1)).clamp(min=-1e30)
             log_prob = ((density + grid.log_weight).exp() * density).sum(-1)
         return [plain, *(2 * (half - plain) for half in halfway)], log_prob
 

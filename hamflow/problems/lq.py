@@ -6,7 +6,7 @@ from torch import Generator, Tensor
 from hamflow.actions import Box
 from hamflow.errors import require_count, require_positive
 from hamflow.problems.problem import Problem
-from hamflow.problems.task import LinearQuadratic, Task
+from hamflow.problems.task import LinearQuadratic, Task, through_time
 
 NOISE = 0.6
 ACTION_COST = 0.5
@@ -42,13 +42,14 @@ def lq(states: int = 1, horizon: float | None = None) -> Task:
 
     box, costs = Box((-5.0,) * size, (5.0,) * size), ACTION_COST * identity[:size, :size]
     ending, ending_cost = (terminal_reward, identity) if horizon else (None, None)
+    first_axis = torch.eye(states + bool(horizon), dtype=torch.float64)[0]
     return Task(
         Problem(drift, diffusion, reward_rate, start, box, terminal_reward=ending),
         LinearQuadratic(dynamics, control, NOISE * identity, identity, costs, ending_cost),
         horizon=horizon,
         temperature=0.2,
-        value_states=start,
+        value_states=through_time(start, horizon) if horizon else start,
         return_states=start,
-        section=(-2.5 * identity[0], 2.5 * identity[0]),
+        section=(-2.5 * first_axis, 2.5 * first_axis),
         section_label="first state" if states == 1 else "first state (the others at 0)",
     )

@@ -15,6 +15,18 @@ def _whole_state(state: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
+class Jump:
+    """One kind of jump. Its functions take the batched state just before it."""
+
+    rate: Callable[..., Tensor]
+    """A function of `(state, action)`: how often it comes, per unit of time, `[count]`."""
+    size: Callable[..., Tensor]
+    """A function of `(state, action, generator)`: what it adds to the state, `[count, states]`."""
+    reward: Callable[..., Tensor] | None = None
+    """A function of `(state, action)`: what each one earns, `[count]`."""
+
+
+@dataclass(frozen=True)
 class Problem:
     """Maximise ∫ e^(−βt) r(X, a) dt, where dX = b(X, a) dt + σ(X, a) dW in Itô's sense.
 
@@ -33,3 +45,6 @@ class Problem:
     """The features of the state that an agent sees."""
     terminal_reward: Callable[[Tensor], Tensor] | None = None
     """The lump paid when a horizon is reached: `[count]`."""
+    jumps: tuple[Jump, ...] = ()
+    reward_noise: Callable[[Tensor, Tensor], Tensor] | None = None
+    """The reward's own σ, on a Brownian motion that the state does not share: `[count]`."""

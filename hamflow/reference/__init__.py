@@ -2,7 +2,11 @@
 
 from hamflow.errors import SettingError, require_positive
 from hamflow.problems import LinearQuadratic, Task
+from hamflow.problems.task import Market, OrderFlow
+from hamflow.reference.cole_hopf import ColeHopfSolution
 from hamflow.reference.grid_solution import GridSolution
+from hamflow.reference.merton import MertonSolution
+from hamflow.reference.quotes import QuoteSolution
 from hamflow.reference.refinement import AccuracyError, refine
 from hamflow.reference.riccati import RiccatiSolution
 from hamflow.reference.solution import Solution
@@ -20,6 +24,15 @@ def solve(task: Task, temperature: float = 0.0, *, tolerance: float = 0.002) -> 
     require_positive("tolerance", tolerance)
     if isinstance(task.structure, LinearQuadratic):
         return RiccatiSolution(task, task.structure, temperature)
-    if task.horizon is not None:
-        raise SettingError("Only a linear-quadratic task can be solved with a horizon. Remove it.")
-    return GridSolution(task, temperature, refine(task, task.structure, temperature, tolerance))
+    if isinstance(task.structure, tuple):
+        if task.horizon is not None:
+            raise SettingError("The grid solver takes no horizon. Remove it.")
+        return GridSolution(task, temperature, refine(task, task.structure, temperature, tolerance))
+    if temperature:
+        raise SettingError("This task has only its hard solution. Pass temperature=0.")
+    if isinstance(task.structure, Market):
+        return MertonSolution(task.structure, task.discount_rate)
+    assert task.horizon is not None and not task.discount_rate
+    if isinstance(task.structure, OrderFlow):
+        return QuoteSolution(task.structure, task.horizon)
+    return ColeHopfSolution(task.horizon)

@@ -86,10 +86,6 @@ class RiccatiSolution(Solution):
     def _act(self, state: Tensor) -> Tensor:
         return self._best(state).clamp(self._low, self._high)
 
-    def _log_prob(self, state: Tensor, action: Tensor) -> Tensor:
-        # The soft Hamiltonian is zero at the optimum, so exp(q/α) is already normalised.
-        return self._advantage_rate(state, action) / self.temperature
-
 
 def _curvature(system: LinearQuadratic, discount_rate: float) -> Tensor:
     # Discounting at β is the undiscounted problem with β/2 more damping.

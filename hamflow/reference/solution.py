@@ -50,8 +50,9 @@ class Solution(ABC):
     @abstractmethod
     def _act(self, state: Tensor) -> Tensor: ...
 
-    @abstractmethod
-    def _log_prob(self, state: Tensor, action: Tensor) -> Tensor: ...
+    def _log_prob(self, state: Tensor, action: Tensor) -> Tensor:
+        # The soft Hamiltonian is zero at the optimum, so exp(q/α) is already normalised.
+        return self._advantage_rate(state, action) / self.temperature
 
 
 def _exact(tensor: Tensor) -> Tensor:

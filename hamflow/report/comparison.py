@@ -19,7 +19,7 @@ def table(folder: Path) -> str:
     """The figures of both flows, and where the files are."""
     summary = read_json(folder / "summary.json")
     lines = ["flow  temperature  value_error  return_gap  total_variation"]
-    for flow in COLOURS:
+    for flow in _flows(summary):
         row = summary[flow]
         variation = f"{row['total_variation']:.3f}" if "total_variation" in row else "-"
         lines.append(
@@ -33,11 +33,11 @@ def table(folder: Path) -> str:
 def draw(folder: Path) -> None:
     """Write the figure into `folder`."""
     summary = read_json(folder / "summary.json")
-    curves = {flow: read_json(folder / flow / CURVES) for flow in COLOURS}
+    curves = {flow: read_json(folder / flow / CURVES) for flow in _flows(summary)}
     figure = Figure(figsize=(10, 6.6), layout="constrained")
     (value, policy), (density, error) = figure.subplots(2, 2)
-    for flow, colour in COLOURS.items():
-        line = curves[flow]
+    for flow, line in curves.items():
+        colour = COLOURS[flow]
         label = flow if flow == "hard" else f"soft, α = {summary[flow]['temperature']:g}"
         for axes, name in ((value, "value"), (policy, "action")):
             axes.plot(line["position"], line["learned"][name], colour, linewidth=2.5, label=label)
@@ -51,15 +51,22 @@ def draw(folder: Path) -> None:
     value.legend(frameon=False)
     value.set(title="Value", ylabel="V")
     policy.set(title="Policy (the mode, where soft)", ylabel="action")
-    error.set(title="Error of V", xlabel="flow time (s)", ylabel="% of the range of V")
+    error.set(title="Error of V", xlabel="flow time", ylabel="% of the range of V")
     error.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     error.yaxis.set_major_formatter(FormatStrFormatter("%g"))
     error.yaxis.set_minor_formatter(NullFormatter())
-    _draw_density(density, curves["hard"], curves["soft"])
+    if "soft" in curves:
+        _draw_density(density, curves["hard"], curves["soft"])
+    else:
+        density.remove()
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(f"{summary['env']}, learned from irregularly timed transitions")
     figure.savefig(folder / FIGURE, dpi=110)
+
+
+def _flows(summary: dict[str, Any]) -> list[str]:
+    return [flow for flow in COLOURS if flow in summary]
 
 
 def _draw_density(axes: Axes, hard: dict[str, Any], soft: dict[str, Any]) -> None:

@@ -9,16 +9,20 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from hamflow.errors import RunFolderError, require_known
-from hamflow.report.files import read_json, read_progress
+from hamflow.report.files import read_json, read_progress, save_figure
 
-AXES = {"decisions": "decisions", "wall_seconds": "wall time (s)"}
+AXES = {"decisions": "decisions", "updates": "updates", "wall_seconds": "wall time (s)"}
 
 
-def draw(folders: list[Path], column: str, out: Path) -> None:
+def draw(folders: list[Path], column: str | None, out: Path) -> None:
     """Plot the mean of `column` with its 95% t-interval, pooling runs that differ only by seed."""
     figure = Figure(figsize=(10, 4), layout="constrained")
-    panels = dict(zip(AXES, figure.subplots(1, 2, sharey=True), strict=True))
-    for label, runs in _groups(folders).items():
+    groups = _groups(folders)
+    from_logs = all("policy_value" in run for runs in groups.values() for run in runs)
+    work = "updates" if from_logs else "decisions"
+    column = column or ("policy_value" if from_logs else "integrated_return")
+    panels = dict(zip((work, "wall_seconds"), figure.subplots(1, 2, sharey=True), strict=True))
+    for label, runs in groups.items():
         for run in runs:
             require_known("column", column, run)
         for name, axes in panels.items():
@@ -31,12 +35,9 @@ def draw(folders: list[Path], column: str, out: Path) -> None:
                 reach = stats.t.ppf(0.975, len(runs) - 1) * stats.sem(curves)
                 axes.fill_between(x, mean - reach, mean + reach, color=line.get_color(), alpha=0.2)
             axes.set_xlabel(AXES[name])
-    panels["decisions"].set_ylabel(column, parse_math=False)
-    panels["decisions"].legend(frameon=False)
-    try:
-        figure.savefig(out, dpi=110)
-    except (OSError, ValueError) as error:
-        raise RunFolderError(f"Cannot write {out} ({error}). Choose another file.") from error
+    panels[work].set_ylabel(column, parse_math=False)
+    panels[work].legend(frameon=False)
+    save_figure(figure, out)
 
 
 def _groups(folders: list[Path]) -> dict[str, list[dict[str, np.ndarray]]]:

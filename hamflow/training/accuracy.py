@@ -9,15 +9,13 @@ import torch
 from torch import Generator, Tensor
 
 from hamflow import reference
-from hamflow.actions import Box
 from hamflow.envs.sde import SDESimulator
 from hamflow.problems import Task
+from hamflow.reference.quotes import QuoteSolution
 from hamflow.training.agent import Agent
 
 STATES = 16_384
 EPISODES = 4_096
-EPISODE_DURATION = 8.0
-HOLD = 0.02
 
 
 class Judge:
@@ -26,9 +24,8 @@ class Judge:
     def __init__(self, task: Task, temperature: float) -> None:
         self.task, self.temperature = task, temperature
         self.solution = reference.solve(task, temperature)
-        states = task.value_states(STATES, Generator().manual_seed(0))
-        self.states = self._timed(states, torch.linspace(0, task.horizon or 0, STATES))
-        self.observations = self._observe(self.states)
+        self.states = task.value_states(STATES, Generator().manual_seed(0))
+        self.observations = self.observe(self.states)
         self.values = self.solution.value(self.states)
         low, high = self.values.quantile(torch.tensor([task.value_tail, 1 - task.value_tail]))
         self.value_range = (high - low).item()
@@ -36,6 +33,7 @@ class Judge:
     def measure(self, agent: Agent) -> dict[str, float]:
         """Every figure that applies to `agent`."""
         figures = {"value_error": self.value_error(agent), "return_gap": self.return_gap(agent)}
+        figures["start_error"] = self.start_error(agent)
         if self.temperature > 0:
             figures["total_variation"] = self.total_variation(agent)
         return figures
@@ -44,6 +42,13 @@ class Judge:
         """The root mean square of V − V_ref, as a share of the range of V_ref."""
         error = agent.value(self.observations) - self.values
         return error.square().mean().sqrt().item() / self.value_range
+
+    def start_error(self, agent: Agent) -> float:
+        """The root mean square of V − V_ref where episodes begin, as a share of that of V_ref."""
+        starts = self.task.return_states(EPISODES, Generator().manual_seed(0))
+        starts = self._timed(starts, torch.zeros(EPISODES))
+        exact = self.solution.value(starts)
+        return ((agent.value(self.observe(starts)) - exact).norm() / exact.norm()).item()
 
     def rate_error(self, agent: Agent) -> float:
         """The root mean square of q − q_ref at uniform actions, as a share of q_ref's deviation."""
@@ -54,8 +59,8 @@ class Judge:
 
     def return_gap(self, agent: Agent) -> float:
         """|J_ref − J|/(J_ref − J_zero), all three under the same noise."""
-        best, idle = self._yardsticks
-        earned = self._discounted_return(lambda x: agent.act(self._observe(x)))
+        best, idle = self.yardsticks
+        earned = self.discounted_return(lambda x: agent.act(self.observe(x)))
         return abs(best - earned) / (best - idle)
 
     def total_variation(self, agent: Agent) -> float:
@@ -69,25 +74,30 @@ class Judge:
         return (1 - log_ratio.exp()).clamp(min=0).mean().item()
 
     @cached_property
-    def _yardsticks(self) -> tuple[float, float]:
-        """The returns of the exact policy and of doing nothing."""
-        actions = self.task.problem.actions
-        assert isinstance(actions, Box)
-        idle = torch.zeros(EPISODES, actions.size)
-        return self._discounted_return(self.solution.act), self._discounted_return(lambda _: idle)
+    def yardsticks(self) -> tuple[float, float]:
+        """The returns of the exact policy and of the task's baseline."""
+        best = self.discounted_return(self.solution.act)
+        if isinstance(self.solution, QuoteSolution):
+            return best, self.solution.best_constant_return()
+        idle = torch.zeros(EPISODES, self.task.problem.actions.size)
+        return best, self.discounted_return(self.task.baseline or (lambda _: idle))
 
     @torch.inference_mode()
-    def _discounted_return(self, policy: Callable[[Tensor], Tensor]) -> float:
-        problem = dataclasses.replace(self.task.problem, initial_state=self.task.return_states)
+    def discounted_return(self, policy: Callable[[Tensor], Tensor]) -> float:
+        """What a `policy` of states earns. Every one meets the same noise."""
+        if isinstance(self.solution, QuoteSolution):
+            return self.solution.policy_return(policy)
+        starts, (span, length) = self.task.return_states, self.task.judged_clock
+        problem = dataclasses.replace(self.task.problem, initial_state=starts, reward_noise=None)
         horizon, beta = self.task.horizon, self.task.discount_rate
-        length = horizon or EPISODE_DURATION
-        system = SDESimulator(problem, HOLD, length, terminates=horizon is not None)
+        length = horizon or length
+        system = SDESimulator(problem, span, length, terminates=horizon is not None)
         system.allocate(EPISODES, Generator().manual_seed(2))
         system.restart(torch.ones(EPISODES, dtype=torch.bool))
-        duration, total = torch.full((EPISODES,), HOLD, dtype=torch.float64), 0.0
-        for step in range(math.ceil(length / HOLD - 1e-6)):
+        duration, total = torch.full((EPISODES,), span, dtype=torch.float64), 0.0
+        for step in range(math.ceil(length / span - 1e-6)):
             hold = system.hold(policy(self._timed(system.state, system.elapsed)), duration)
-            middle = step * HOLD + hold.duration[0].item() / 2
+            middle = step * span + hold.duration[0].item() / 2
             total += (hold.reward - hold.lump).mean().item() * math.exp(-beta * middle)
         return total + hold.lump.mean().item() * math.exp(-beta * length)
 
@@ -95,7 +105,8 @@ class Judge:
         """With a horizon, the elapsed time is part of the reference's state."""
         return torch.cat([state, elapsed[:, None].to(state)], -1) if self.task.horizon else state
 
-    def _observe(self, state: Tensor) -> Tensor:
+    def observe(self, state: Tensor) -> Tensor:
+        """What an agent sees of the reference's states."""
         if self.task.horizon is None:
             return self.task.problem.observe(state)
         return self._timed(self.task.problem.observe(state[:, :-1]), state[:, -1])

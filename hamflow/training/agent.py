@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hamflow.actions import Box
+from hamflow.actions import ActionSet, Box
 from hamflow.algorithms import Settings, System
 from hamflow.envs import TimedEnv
 from hamflow.errors import SettingError
+from hamflow.layouts import Layout
 from hamflow.modules.model import Model
 from hamflow.modules.own import Networks
 from hamflow.modules.policy import Policy, in_user_form, recorded
@@ -59,6 +60,12 @@ class Agent:
         """V, in reward × time."""
         return self._of_observations(self.model.value, observation)
 
+    def logged_value(self, observation: Any) -> Any:
+        """For an agent from a log, the V of acting as the log did, in reward × time."""
+        if (behaviour := self.model.behaviour) is None:
+            raise SettingError("This agent has seen no log. Train one on hamflow.read_log(...).")
+        return self._of_observations(lambda x: behaviour.value(x)[0][:, 0], observation)
+
     def advantage_rate(self, observation: Any, action: Any) -> Any:
         """q, in reward. The batch axes of the observation and the action broadcast."""
         return self._of_pairs(self.model.advantage_rate, observation, action)
@@ -90,10 +97,21 @@ class Agent:
 
     def require_fit(self, env: TimedEnv) -> None:
         """Refuse an environment with other observations or actions."""
-        pairs = {
-            "observations": (self.system.layout.entries, env.layout.entries),
-            "actions": (self.system.actions, env.actions),
+        self.require_like(env.layout, env.actions)
+
+    def require_like(self, layout: Layout, actions: ActionSet) -> None:
+        """Refuse other observations or actions. A log tells only how many there are of each."""
+        own = self.system
+        pairs: dict[str, tuple[object, object]] = {
+            "observations": (own.layout.entries, layout.entries),
+            "actions": (own.actions, actions),
         }
+        if own.logged:
+            kinds = [
+                f"{type(each).__name__} of size {each.size}" for each in (own.actions, actions)
+            ]
+            sizes = [f"of size {each.size}" for each in (own.layout, layout)]
+            pairs = {"observations": (sizes[0], sizes[1]), "actions": (kinds[0], kinds[1])}
         for name, (trained, given) in pairs.items():
             if trained != given:
                 raise SettingError(

@@ -1,8 +1,9 @@
 """The standard way to put an algorithm's parts together."""
 
+import sys
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torchrl.collectors import Collector
 
@@ -16,13 +17,20 @@ from hamflow.training.agent import Agent
 from hamflow.training.keeper import is_finished, require_resumable
 from hamflow.training.loggers import LoggerLike, require_logger
 from hamflow.training.loop import Callback, Probe, fit
+from hamflow.training.offline import agent_for_log
 from hamflow.training.preparation import continued_agent, new_agent, training_lanes
 from hamflow.training.saving import load, load_env, read_config, reading_options
+from hamflow.training.sources import Logged
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+    from hamflow.tables import Log
 
 
 def train(
     algorithm: str | Agent,
-    env: EnvLike | None = None,
+    env: "EnvLike | Log | None" = None,
     *,
     out: str | Path | None = None,
     config: str | Path | None = None,
@@ -33,13 +41,14 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> Agent:
-    """Train an agent on copies of `env`.
+    """Train an agent on copies of `env`, or on a log.
 
     Args:
         algorithm: A name from `hamflow.algorithms.ALGORITHMS`, or an agent, of which a copy is
             trained further.
         env: The result of `hamflow.make`, `from_sde`, `from_gymnasium` or `from_torchrl`; or a
             task's name; or a function that makes an environment, or its name as `module:function`.
+            Or the result of `hamflow.read_log`, for which the budget is `updates`.
         out: The folder to write the run to. Without it, nothing is written.
         config: A TOML file of `settings`, and maybe the name of a task as `env`. Arguments win.
         networks: A function of the numbers of inputs and outputs that returns a `torch.nn.Module`,
@@ -50,19 +59,22 @@ def train(
         progress: Whether to show a progress bar on a terminal.
         **settings: Fields of the algorithm's settings, such as `discount_rate` and `decisions`;
             `preset`, the name of a group of them; and the options of an `env` that is not yet
-            made, such as `reward_is`.
+            made, such as `reward_is`. In place of `env`, `log` names a file to be read with the
+            options of `read_log`.
     """
     if out is not None:
         run_folder.require_free(out)
     require_logger(logger, out)
     usual = reading_options(algorithm.environment) if isinstance(algorithm, Agent) else None
     made, settings = gather(env, config, settings, usual)
-    if not isinstance(algorithm, Agent):
-        agent = new_agent(algorithm, made, networks=networks, **settings)
-    elif networks is None:
+    if isinstance(algorithm, Agent) and networks is not None:
+        raise SettingError("A trained agent keeps its networks. Leave networks out.")
+    if not isinstance(made, TimedEnv):
+        agent = agent_for_log(algorithm, made, networks, **settings)
+    elif isinstance(algorithm, Agent):
         agent = continued_agent(algorithm, made, **settings)
     else:
-        raise SettingError("A trained agent keeps its networks. Leave networks out.")
+        agent = new_agent(algorithm, made, networks=networks, **settings)
     return _fit(
         agent, made, out=out, probe=probe, callback=callback, logger=logger, progress=progress
     )
@@ -70,7 +82,7 @@ def train(
 
 def resume(
     folder: str | Path,
-    env: EnvLike | None = None,
+    env: "EnvLike | Log | None" = None,
     *,
     networks: NetworksLike = None,
     probe: Probe | None = None,
@@ -92,24 +104,57 @@ def resume(
             f"{folder} was begun by a recipe, whose parts may not be the standard ones. Run that"
             " recipe again with the same settings, and have it call fit with resume=True."
         )
-    made = load_env(folder, env)
+    made: TimedEnv | Log
+    if "log" in agent.environment["options"]:
+        made = _saved_log(agent, env)
+    elif _is_log(env):
+        raise RunFolderError(f"{folder} was begun on an environment. Pass that, and not a log.")
+    else:
+        made = load_env(folder, env)
     watchers = {"probe": probe, "callback": callback, "logger": logger, "progress": progress}
     return _fit(agent, made, out=folder, resume=True, **watchers)
 
 
 def gather(
-    env: EnvLike | None,
+    env: "EnvLike | Log | None",
     config: str | Path | None,
     given: dict[str, Any],
     usual: dict[str, Any] | None = None,
-) -> tuple[TimedEnv, dict[str, Any]]:
+) -> "tuple[TimedEnv | Log, dict[str, Any]]":
     """The environment and the settings that `train`'s arguments and its config file ask for."""
     settings = (_read_settings(Path(config)) if config else {}) | given
     named = settings.pop("env", None)
+    if (source := settings.pop("log", None)) is not None:
+        if env is not None or named is not None:
+            raise SettingError("A run takes an environment or a log. Train on one after the other.")
+        env = source if _is_log(source) else _read_log(source, settings)
+    if _is_log(env):
+        return env, settings
     if env is None and named is None:
-        raise SettingError("Training needs an environment. Pass env, or --env on the command line.")
+        raise SettingError("Training needs an environment or a log. Pass env, or --env or --log.")
     options = {name: settings.pop(name) for name in {*TASK_OPTIONS, *OWN_OPTIONS} & settings.keys()}
     return open_env(named if env is None else env, usual, **options), settings
+
+
+def _is_log(source: object) -> "TypeIs[Log]":
+    # The readers take half a second to import, and no log exists before they have been.
+    return "hamflow.tables" in sys.modules and isinstance(source, sys.modules["hamflow.tables"].Log)
+
+
+def _read_log(source: Any, settings: dict[str, Any]) -> "Log":
+    from hamflow.tables.log_reader import read_with
+
+    return read_with(source, settings)
+
+
+def _saved_log(agent: Agent, given: object) -> "Log":
+    """The log that a run was begun on: `given`, or read again from its file."""
+    if _is_log(given):
+        return given
+    options = dict(agent.environment["options"])
+    if (file := options.pop("log")) is None or given is not None:
+        raise RunFolderError("This run was begun on a log. Pass that again, from hamflow.read_log.")
+    return _read_log(file, options)
 
 
 def _read_settings(file: Path) -> dict[str, Any]:
@@ -128,11 +173,18 @@ def _read_settings(file: Path) -> dict[str, Any]:
     return {name.replace("-", "_"): value for name, value in table.items()}
 
 
-def _fit(agent: Agent, env: TimedEnv, **options: Any) -> Agent:
+def _fit(agent: Agent, env: "TimedEnv | Log", **options: Any) -> Agent:
+    settings = agent.settings
+    source = _collector(agent, env) if isinstance(env, TimedEnv) else Logged(env)
+    loss = settings.loss(agent.model, agent.system)
+    return fit(agent, source, settings.replay(), loss, is_standard=True, **options)
+
+
+def _collector(agent: Agent, env: TimedEnv) -> Collector:
     settings = agent.settings
     # Making a collector tries the policy, which draws random numbers.
     with seeds.seeded(settings.seed, "collector"):
-        collector = Collector(
+        return Collector(
             training_lanes(agent, env),
             settings.explorer(agent.model),
             frames_per_batch=settings.decisions_per_round,
@@ -140,5 +192,3 @@ def _fit(agent: Agent, env: TimedEnv, **options: Any) -> Agent:
             track_traj_ids=False,
             auto_register_policy_transforms=False,
         )
-    loss = settings.loss(agent.model, agent.system)
-    return fit(agent, collector, settings.replay(), loss, is_standard=True, **options)

@@ -1,7 +1,5 @@
 """The main job: the hard and the soft flow on one task, side by side with its exact solution."""
 
-import multiprocessing
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +11,7 @@ import torch
 from hamflow.actions import Box
 from hamflow.envs import make
 from hamflow.envs.catalogue import task_named
+from hamflow.envs.own.workers import process_context
 from hamflow.report import comparison as report
 from hamflow.training import run_folder
 from hamflow.training.accuracy import Judge
@@ -37,7 +36,8 @@ def compare(
     """Run both flows, one in a second process, and return the folder with their results.
 
     Args:
-        env: A built-in task with an exact solution.
+        env: A built-in task with an exact solution. One without a soft solution runs only the hard
+            flow.
         out: The folder. It gets summary.json, comparison.png, and the runs `hard` and `soft`.
         learn: Trains one agent. It is called as `hamflow.train` is, less the algorithm's name.
         task_options: Options of the task, such as `states` for `lq`.
@@ -47,12 +47,12 @@ def compare(
     temperature = task_named(env, **options).temperature
     folder = run_folder.claim(out or run_folder.new_path(f"compare-{env}"), *report.FILES)
     run = partial(_run_flow, learn, env, options, settings)
-    # Forking, where it is safe, spares the second process the seconds that importing torch takes.
-    with multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn").Pool(
-        1
-    ) as pool:
-        soft = pool.apply_async(run, (temperature, folder / "soft"))
-        summary = {"hard": run(0.0, folder / "hard"), "soft": soft.get()}
+    if temperature:
+        with process_context().Pool(1) as pool:
+            soft = pool.apply_async(run, (temperature, folder / "soft"))
+            summary = {"hard": run(0.0, folder / "hard"), "soft": soft.get()}
+    else:
+        summary = {"hard": run(0.0, folder / "hard")}
     seconds = round(time.perf_counter() - started, 1)
     write_json(folder / run_folder.SUMMARY, {"env": env, **summary, "wall_seconds": seconds})
     report.draw(folder)
@@ -86,7 +86,7 @@ def _curves(agent: Agent, judge: Judge) -> dict[str, Any]:
     assert isinstance(box, Box)
     start, end = task.section
     states = torch.lerp(start, end, torch.linspace(0, 1, SECTION_POINTS).to(start)[:, None]).float()
-    observations = task.problem.observe(states)
+    observations = judge.observe(states)
     axis = torch.linspace(box.low[0], box.high[0], SECTION_POINTS)
 
     def density(point: int, log_prob: Callable[..., torch.Tensor], at: torch.Tensor) -> list[float]:

@@ -8,6 +8,7 @@ from operator import attrgetter
 
 import torch
 from torch import Tensor, fx
+from torch._ops import OpOverload
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.dialect.common.cse_pass import CSEPass, rand_ops
 
@@ -58,6 +59,10 @@ def compiled(
     """
     with torch.random.fork_rng(devices=[]):
         graph = make_fx(function)(*example)
+        # Two equal results may be shared only if nothing writes into one, as some gradients do.
+        if any(_writes(node) for node in graph.graph.nodes):
+            with torch.no_grad():
+                graph = make_fx(torch.func.functionalize(graph))(*example)
     accelerate(graph.graph, precision)
     graph = _without_repeats(graph)
     if not native:
@@ -66,6 +71,10 @@ def compiled(
 
     with torch.no_grad():
         return torch.no_grad()(_inductor.compile(graph, list(example), _OPTIONS))
+
+
+def _writes(node: fx.Node) -> bool:
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
 
 
 def _without_repeats(graph: fx.GraphModule) -> fx.GraphModule:

@@ -1,6 +1,7 @@
 """Keeping a run in its folder: progress, checkpoints, and how it ended."""
 
 import dataclasses
+import math
 import sys
 import time
 from pathlib import Path
@@ -12,7 +13,6 @@ from hamflow.training import archive
 from hamflow.training.learner import Learner
 from hamflow.training.run_folder import STATE, SUMMARY, write_progress
 from hamflow.training.saving import (
-    describe,
     load,
     read_config,
     reading_options,
@@ -57,10 +57,10 @@ class Keeper:
                 f"{self.folder} was begun with another {', '.join(changed)}. Resume it with the"
                 " same settings, or choose a new folder."
             )
-        saved.require_fit(env := self.learner.env)
-        if _essence(begun := saved.environment) != _essence(describe(env)):
+        (source := self.learner.source).require_fit(saved)
+        if _essence(begun := saved.environment) != _essence(source.description):
             raise RunFolderError(
-                f"{self.folder} was begun on {begun}, but this environment is {describe(env)}. Pass"
+                f"{self.folder} was begun on {begun}, but this is {source.description}. Pass"
                 f" that one, or train further on this one with hamflow train {self.folder}"
             )
         state = archive.read(self.folder / STATE)
@@ -104,13 +104,17 @@ class Keeper:
         """Record how the run ended. Only one that has finished gives up its training state."""
         if self.folder:
             last = self.learner.rows[-1] if self.learner.rows else {}
-            write_json(self.folder / SUMMARY, {"status": status, **more, **last})
+            # JSON has no NaN, which stands for the returns of a run on a log.
+            plain = {name: None if math.isnan(x) else x for name, x in last.items()}
+            write_json(self.folder / SUMMARY, {"status": status, **more, **plain})
             if status == "finished":
                 (self.folder / STATE).unlink(missing_ok=True)
 
 
 def _essence(environment: dict[str, Any]) -> dict[str, Any]:
     """A user's episodes restart anyway, so they may be run elsewhere and cut differently."""
+    if "checksum" in environment:
+        return {"checksum": environment["checksum"]}
     options = reading_options(environment)
     return {name: options[name] for name in ("reward_is", "dt")} if options else environment
 

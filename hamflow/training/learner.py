@@ -5,22 +5,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
 from torchrl.objectives import LossModule
 
-from hamflow import keys, seeds
+from hamflow import keys
 from hamflow.algorithms import Settings
 from hamflow.data import WindowReplay
 from hamflow.resumable import Resumable
 from hamflow.training.agent import Agent
 from hamflow.training.compiler import has_compiler
 from hamflow.training.products import supported
+from hamflow.training.sources import Source
 from hamflow.training.update import Mode, Update
 from hamflow.training.watchdog import Watchdog
 
 NORMALIZING_SHARE = 0.25
 """Observation statistics are fixed after this share of a run, so that the fit can settle."""
+OPENING_SHARE = 0.5
+"""An agent from a log may leave the logged actions ever further over this share of a run online."""
 WORTH_COMPILING = 5_000
 """The number of updates from which compiling repays its time."""
 ROWS_AT_ONCE = 32_768
@@ -33,11 +35,9 @@ class Learner(Resumable):
     saved = ("decisions", "outputs", "rows", "reported")
 
     def __init__(
-        self, agent: Agent, collector: Collector, replay: ReplayBuffer, loss: LossModule
+        self, agent: Agent, source: Source, replay: ReplayBuffer, loss: LossModule
     ) -> None:
-        self.agent, self.collector, self.replay = agent, collector, replay
-        # A collector lets go of these when it fails.
-        self.env, self._policy = collector.env, collector.policy
+        self.agent, self.source, self.replay = agent, source, replay
         settings = agent.settings
         mode = _update_mode(settings)
         self.update = Update(
@@ -50,7 +50,7 @@ class Learner(Resumable):
             settings.delays(agent.model),
         )
         self.watchdog = Watchdog(agent)
-        self.decisions, self.total = 0, collector.total_frames
+        self.decisions, self.total = 0, source.total
         self.outputs: dict[str, float] = {}
         """The loss's outputs over the last updates."""
         self.rows: list[dict[str, float]] = []
@@ -64,9 +64,18 @@ class Learner(Resumable):
         """The updates that are due before more is collected."""
         return self.agent.settings.updates_due(self.decisions, self.total) - self.update.count
 
+    @property
+    def due(self) -> int:
+        """How many of the `evaluations` its progress has reached, or 0 amid a round's updates."""
+        settings = self.agent.settings
+        if self.source.is_fixed:
+            return settings.evaluations * self.update.count // settings.updates
+        is_ready = self.outputs and not self.owed
+        return settings.evaluations * self.decisions // self.total if is_ready else 0
+
     def steps(self) -> Iterator[None]:
         """Run to the end, pausing wherever a `snapshot` can be taken."""
-        batches, batch_size = iter(self.collector), self.agent.settings.batch_size
+        batches, batch_size = iter(self.source), self.agent.settings.batch_size
         yield
         while self.owed or self.decisions < self.total:
             if self.owed:
@@ -83,50 +92,51 @@ class Learner(Resumable):
     def snapshot(self) -> dict[str, Any]:
         state = super().snapshot() | {name: part.snapshot() for name, part in self._parts().items()}
         state["model"], state["random"] = self.agent.model.state_dict(), torch.get_rng_state()
-        state["replay"] = self.replay.state_dict() if self.decisions else None
-        if self.env.simulator.is_resumable:
-            # A collector's own state_dict leaves out the observations that it will act on next.
-            state["env"], state["carrier"] = self.env.snapshot(), self.collector._carrier
-        return state
+        is_needed = self.decisions and not self.source.is_fixed
+        state["replay"] = self.replay.state_dict() if is_needed else None
+        return state | self.source.snapshot()
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.agent.model.load_state_dict(state["model"])
-        self.agent.settings.anneal(self.agent.model, self.decisions / self.total)
+        self._anneal()
         for name, part in self._parts().items():
             part.restore(state[name])
         torch.set_rng_state(state["random"])
         if state["replay"] is not None:
             self.replay.load_state_dict(state["replay"])
-        if "env" in state:
-            self.env.restore(state["env"])
-            self.collector._carrier = state["carrier"]
-        elif self.decisions:
-            print(
-                "The state of your environment cannot be saved, so its episodes restart. The"
-                " networks, the optimiser and the replay go on from the checkpoint.",
-                file=sys.stderr,
-            )
-            self.env.set_seed(seeds.stream(self.agent.settings.seed, f"{self.decisions}"))
-            self.collector.reset()
-            if isinstance(self.replay, WindowReplay):
-                self.replay.interrupt()
+        self.source.restore(state, self.agent.settings.seed)
+        if self.decisions and self.source.is_fixed:
+            self._extend(next(iter(self.source)))
+        if (
+            self.decisions
+            and not self.source.is_resumable
+            and isinstance(self.replay, WindowReplay)
+        ):
+            self.replay.interrupt()
+
+    def _extend(self, batch: Any) -> None:
+        self.replay.extend(batch if isinstance(self.replay, WindowReplay) else batch.reshape(-1))
 
     def _store(self, batch: Any) -> None:
         agent, transitions = self.agent, batch.reshape(-1)
-        self.replay.extend(batch if isinstance(self.replay, WindowReplay) else transitions)
+        self._extend(batch)
         self.watchdog.include(transitions)
         # Trained networks depend on the statistics that they were trained with.
         is_early = not agent.continued and self.decisions < NORMALIZING_SHARE * self.total
-        if agent.settings.normalize and is_early:
+        if agent.settings.normalize and is_early and not self.source.is_fixed:
             agent.model.normalizer.include(transitions.get(keys.OBSERVATION))
         self.decisions += len(transitions)
-        agent.settings.anneal(agent.model, self.decisions / self.total)
+        self._anneal()
+
+    def _anneal(self) -> None:
+        model, share = self.agent.model, self.decisions / self.total
+        self.agent.settings.anneal(model, share)
+        if model.behaviour is not None and not self.source.is_fixed:
+            model.behaviour.support.freedom.clamp_(min=min(1.0, share / OPENING_SHARE))
 
     def _parts(self) -> dict[str, Resumable]:
-        policy = self._policy.named_modules(prefix="policy")
-        explorers = {name: part for name, part in policy if isinstance(part, Resumable)}
-        return {"update": self.update, "watchdog": self.watchdog, **explorers}
+        return {"update": self.update, "watchdog": self.watchdog}
 
 
 def _update_mode(settings: Settings) -> Mode:

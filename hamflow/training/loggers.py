@@ -45,7 +45,9 @@ def logging_to(
                 folder.resolve().name, save_dir=folder, log_env_packages=False, config=config
             )
     try:
-        yield lambda row: opened.log_metrics(row, step=int(row["decisions"]))
+        # A log's decisions are all there from the start.
+        clock = "updates" if "log" in agent.environment["options"] else "decisions"
+        yield lambda row: opened.log_metrics(row, step=int(row[clock]))
     finally:
         if isinstance(logger, str):
             (opened.experiment.close if logger == "tensorboard" else opened.experiment.finish)()

@@ -16,12 +16,12 @@ from hamflow import seeds
 from hamflow.errors import DivergenceError, SettingError
 from hamflow.training import run_folder
 from hamflow.training.agent import Agent
-from hamflow.training.evaluation import evaluate
 from hamflow.training.gradient_noise import noise_to_signal
 from hamflow.training.interruption import postponed_signals
 from hamflow.training.keeper import Keeper, require_resumable
 from hamflow.training.learner import Learner
 from hamflow.training.loggers import LoggerLike, logging_to, require_logger
+from hamflow.training.sources import Lanes, Source
 from hamflow.training.threads import threads
 
 Probe = Callable[[Agent], dict[str, float]]
@@ -32,7 +32,7 @@ Callback = Callable[[Agent, dict[str, float]], bool | None]
 
 def fit(
     agent: Agent,
-    collector: Collector,
+    collector: Collector | Source,
     replay: ReplayBuffer,
     loss: LossModule,
     *,
@@ -53,7 +53,8 @@ def fit(
     settings = agent.settings
     with ExitStack() as stack:
         heard = [] if out is None else stack.enter_context(postponed_signals())
-        stack.callback(collector.shutdown)
+        source = collector if isinstance(collector, Source) else Lanes(collector)
+        stack.callback(source.close)
         require_logger(logger, out)
         if resume:
             if out is None:
@@ -61,7 +62,7 @@ def fit(
             require_resumable(Path(out))
         stack.enter_context(threads(settings.threads))
         stack.enter_context(seeds.seeded(settings.seed, "learning"))
-        learner = Learner(agent, collector, replay, loss)
+        learner = Learner(agent, source, replay, loss)
         stack.callback(learner.update.release)
         folder = None if out is None else stack.enter_context(run_folder.held(out, new=not resume))
         keeper = Keeper(folder, learner)
@@ -96,7 +97,8 @@ def fit(
                     # The learner is untouched, so a fault in the user's code need lose nothing.
                     keeper.checkpoint()
                     raise
-                bar.set_postfix_str(f"return {row['integrated_return']:.4g}")
+                shown = "policy_value" if source.is_fixed else "integrated_return"
+                bar.set_postfix_str(f"{shown} {row[shown]:.4g}")
             if (stops or heard) and learner.reported < settings.evaluations:
                 keeper.checkpoint()
                 keeper.end("interrupted" if heard else "stopped")
@@ -108,15 +110,12 @@ def fit(
 
 def _pauses(learner: Learner, keeper: Keeper) -> Iterator[int]:
     """Run the learner. At each pause, yields the number of the evaluation that is due, or 0."""
-    evaluations = learner.agent.settings.evaluations
     try:
         for _ in learner.steps():
-            due = evaluations * learner.decisions // learner.total
-            is_ready = learner.outputs and not learner.owed
-            yield due if is_ready and due > learner.reported else 0
+            yield learner.due if learner.due > learner.reported else 0
     except Exception as error:
         # Half a round changes nothing but the lanes, and a user's restart anyway.
-        if learner.is_collecting and not learner.env.simulator.is_resumable:
+        if learner.is_collecting and not learner.source.is_resumable:
             keeper.checkpoint()
         if isinstance(error, DivergenceError):
             keeper.end("diverged", cause=str(error))
@@ -128,13 +127,12 @@ def _report(learner: Learner, due: int, keeper: Keeper, probe: Probe | None) -> 
     agent, settings, update = learner.agent, learner.agent.settings, learner.update
     share = 1 if due == settings.evaluations else 1 / 4
     episodes = math.ceil(share * settings.evaluation_episodes)
-    result = evaluate(agent, learner.env, episodes, settings.seed)
+    figures = learner.source.measure(agent, episodes)
     row = {
         "decisions": learner.decisions,
         "updates": update.count,
         "wall_seconds": round(keeper.seconds, 3),
-        "integrated_return": result.integrated_return,
-        "reward_sum": result.reward_sum,
+        **figures,
         "target_steps": update.target_steps,
         **learner.outputs,
         **{name: float(figure) for name, figure in (probe(agent) if probe else {}).items()},

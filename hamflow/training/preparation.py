@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,19 +15,25 @@ from hamflow.data.scales import require_finite_value
 from hamflow.envs import TimedEnv
 from hamflow.envs.opening import require_env
 from hamflow.errors import SettingError, require_known
+from hamflow.modules.layers import ActionScale
 from hamflow.modules.own import Networks, NetworksLike
 from hamflow.training.agent import Agent
 from hamflow.training.saving import describe
 from hamflow.training.survey import survey
 
+if TYPE_CHECKING:
+    from hamflow.tables import Log
+
 BUILT_IN = (
     *("discount_rate", "reward_scale", "normalize", "time_features", "richardson", "width"),
     *("depth", "network", "reference_time", "twins", "actor_width", "taper", "layer_norm"),
-    *("octaves", "temperature"),
+    *("octaves", "temperature", "exponential", "shortcut", "parts"),
 )
 """The settings on which the meaning of trained weights depends."""
 OF_ONE_RUN = ("updates", "warmup", "update_ramp", "seed")
 """The settings that further training does not take over."""
+OF_A_LOG = ("decisions", "lanes", "replay_capacity")
+"""The settings that a log fixes."""
 UNSEEN_SHARE = 0.25
 """How much of a level reward such an end is taken to change."""
 CONTINUED_RATE_SHARE = 0.25
@@ -47,7 +53,7 @@ def new_agent(
     kind, own = ALGORITHMS[algorithm], Networks.of(networks)
     settings = starting_settings(kind, env, preset, checked_settings(algorithm, settings))
     system, typical = _measure(env, asked := kind(**settings))
-    agent = _build(algorithm, asked, system, env, own, continued=False)
+    agent = build(algorithm, asked, system, env, own, continued=False)
     if agent.settings.normalize:
         agent.model.normalizer.include(typical.get(keys.OBSERVATION))
     return agent
@@ -67,10 +73,21 @@ def continued_agent(earlier: Agent, env: TimedEnv, **settings: Any) -> Agent:
     system, _ = _measure(env, asked)
     # The networks answer in units of the earlier rewards.
     scales = dataclasses.replace(earlier.system.scales, mean_duration=system.scales.mean_duration)
-    system = dataclasses.replace(system, scales=scales)
-    agent = _build(earlier.algorithm, asked, system, env, earlier.networks, continued=True)
-    agent.model.load_state_dict(earlier.model.state_dict())
+    system = dataclasses.replace(system, scales=scales, logged=earlier.system.logged)
+    agent = build(earlier.algorithm, asked, system, env, earlier.networks, continued=True)
+    take_weights(agent, earlier)
     return agent
+
+
+def take_weights(agent: Agent, earlier: Agent) -> None:
+    """Copy all but the bounds of the actions, which a log knows only as far as it has them."""
+    own = {
+        f"{path}.{name}": bound
+        for path, part in agent.model.named_modules(remove_duplicate=False)
+        if isinstance(part, ActionScale) and not path.endswith(".logged")
+        for name, bound in part.named_buffers()
+    }
+    agent.model.load_state_dict(earlier.model.state_dict() | own)
 
 
 def starting_settings(
@@ -79,16 +96,21 @@ def starting_settings(
     """The `given` settings over the task's. A task refines its own preset, and yields to others."""
     presets, origin = kind.presets(env), env.origin
     if preset is None or preset == origin.preset:
-        settings = (presets[origin.preset] if origin.preset else {}) | origin.defaults | given
+        tuned = {ALGORITHMS[name]: each for name, each in origin.tuned.items()}.get(kind, {})
+        settings = presets.get(origin.preset or "", {}) | origin.defaults | tuned | given
     else:
         require_known("preset", preset, presets)
         settings = origin.defaults | presets[preset] | given
+    require_discount_rate(settings)
+    return settings
+
+
+def require_discount_rate(settings: dict[str, Any]) -> None:
     if "discount_rate" not in settings:
         raise SettingError(
             "discount_rate is missing, and only built-in tasks bring their own. Pass 1 over the"
             " time ahead that matters, in your own time unit."
         )
-    return settings
 
 
 def continued_settings(earlier: Agent, given: dict[str, Any]) -> dict[str, Any]:
@@ -101,7 +123,8 @@ def continued_settings(earlier: Agent, given: dict[str, Any]) -> dict[str, Any]:
                 f"{name} is {given[name]!r}, but the agent's networks were trained for"
                 f" {fixed[name]!r}. Leave it out, or train a new agent."
             )
-    kept = {name: value for name, value in earlier.chosen.items() if name not in OF_ONE_RUN}
+    passing = OF_ONE_RUN + OF_A_LOG * ("log" in earlier.environment["options"])
+    kept = {name: value for name, value in earlier.chosen.items() if name not in passing}
     share = 1.0 if earlier.continued else CONTINUED_RATE_SHARE
     # A new seed, or the run would meet the same episodes again.
     fresh = {"learning_rate": share * resolved["learning_rate"]}
@@ -111,7 +134,7 @@ def continued_settings(earlier: Agent, given: dict[str, Any]) -> dict[str, Any]:
 
 def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:
     """A copy of `env` with the agent's number of lanes, on the random stream for training."""
-    lanes = env.spawn(agent.settings.lanes, seeds.stream(agent.settings.seed, "training"))
+    lanes = agent.settings.lanes_of(env, seeds.stream(agent.settings.seed, "training"))
     lanes.runaway = agent.system.runaway
     return lanes
 
@@ -134,7 +157,8 @@ def _measure(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
     simulator = env.simulator
     require_finite_value(asked.discount_rate, simulator.horizon)
     typical, runaway = survey(env, asked.discount_rate, asked.seed, asked.decisions)
-    scales = Scales.measure(typical, asked.discount_rate, simulator.horizon)
+    is_exponential = getattr(asked, "exponential", False)
+    scales = Scales.measure(typical, asked.discount_rate, simulator.horizon, is_exponential)
     # The entropy bonus is a reward too, and may be the larger one.
     bonus = asked.fixed_temperature * max(1.0, abs(env.actions.uniform_entropy))
     # With a level reward, a user's problem is about an end that random actions seldom reach.
@@ -148,9 +172,15 @@ def _measure(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
     return System(env.layout, env.actions, scales, episode, runaway, simulator.most_lanes), typical
 
 
-def _build(
-    algorithm: str, asked: Settings, system: System, env: TimedEnv, own: Networks, continued: bool
+def build(
+    algorithm: str,
+    asked: Settings,
+    system: System,
+    env: "TimedEnv | Log",
+    own: Networks,
+    continued: bool,
 ) -> Agent:
+    """An agent with new networks, whose `asked` settings are resolved against `system`."""
     resolved = asked.resolve(system)
     with seeds.seeded(asked.seed, "networks"):
         model = resolved.model(system, own)

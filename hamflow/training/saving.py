@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hamflow import clocks, seeds
 from hamflow.actions import ActionSet, Box, Choices
@@ -18,6 +19,9 @@ from hamflow.layouts import Entry, Layout
 from hamflow.modules.own import Networks, NetworksLike
 from hamflow.training import archive
 from hamflow.training.agent import Agent
+
+if TYPE_CHECKING:
+    from hamflow.tables import Log
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "checkpoints/agent.safetensors"
@@ -87,6 +91,11 @@ def load_env(folder: str | Path, env: EnvLike | None = None) -> TimedEnv:
         ):
             clock = _CLOCKS[saved["clock"].pop("kind")](**saved["clock"])
             return make(saved["name"], clock=clock, **options)
+    if env is None and "log" in options:
+        raise RunFolderError(
+            f"{folder} was trained on a log, so it has no environment. Pass one: --env, or env= in"
+            " Python."
+        )
     if env is None:
         raise RunFolderError(
             f"{folder} was trained on your own environment or clock, and stores no code. Pass it"
@@ -97,11 +106,20 @@ def load_env(folder: str | Path, env: EnvLike | None = None) -> TimedEnv:
 
 def reading_options(environment: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `from_gymnasium` in what `describe` wrote, if it was made by that."""
-    return environment["options"] if "reward_is" in environment["options"] else {}
+    options = environment["options"]
+    return options if "reward_is" in options and "log" not in options else {}
 
 
-def describe(env: TimedEnv) -> dict[str, Any]:
-    """What `load_env` needs of an environment."""
+def describe(env: "TimedEnv | Log") -> dict[str, Any]:
+    """What `load_env` needs of an environment, or how a log was read."""
+    if not isinstance(env, TimedEnv):
+        given = {name: value for name, value in env.options.items() if value is not None}
+        # JSON has no infinity.
+        given |= {
+            "longest_gap": min(env.longest_gap, sys.float_info.max),
+            "log": env.options["log"],
+        }
+        return {"name": None, "options": given, "clock": None, "checksum": env.checksum}
     kind = type(env.clock)
     known = kind in _CLOCKS.values() and not env.simulator.keeps_time
     clock = {"kind": kind.__name__, **vars(env.clock)} if known else None
@@ -132,10 +150,11 @@ def _system(saved: dict[str, Any]) -> System:
     return System(
         Layout(tuple(entries)),
         actions,
-        Scales(**saved["scales"]),
+        Scales(**_with_tuples(saved["scales"])),
         saved["episode_decisions"],
         saved["runaway"] and Runaway(**_with_tuples(saved["runaway"])),
         saved["most_lanes"],
+        saved.get("logged", False),
     )
 
 

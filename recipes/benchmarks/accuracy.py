@@ -56,14 +56,26 @@ def on_clock(name: str, flow: str, clock: clocks.Clock, duration: float, **setti
     return judge.measure(agent) | {"rate_error": judge.rate_error(agent)}
 
 
-def with_defaults(algorithm: str, name: str, seed: int, **options: float) -> Row:
+def with_defaults(
+    algorithm: str, name: str, seed: int, settings: dict | None = None, **options: float
+) -> Row:
     """An algorithm with its defaults, judged at the temperature at which it ends."""
     torch.set_num_threads(1)
     started = time.perf_counter()
-    agent = hamflow.train(algorithm, hamflow.make(name, **options), seed=seed, progress=False)
+    env = hamflow.make(name, **options)
+    agent = hamflow.train(algorithm, env, seed=seed, progress=False, **settings or {})
     seconds = time.perf_counter() - started
     judge = Judge(task_named(name, **options), agent.model.temperature)
     return judge.measure(agent) | {"rate_error": judge.rate_error(agent), "seconds": seconds}
+
+
+def with_residual(name: str, seed: int) -> Row:
+    """picard with the task's defaults, and the check that needs no reference."""
+    torch.set_num_threads(1)
+    started = time.perf_counter()
+    agent = hamflow.train("picard", env := hamflow.make(name), seed=seed, progress=False)
+    row = {"seconds": time.perf_counter() - started, **Judge(task_named(name), 0.0).measure(agent)}
+    return row | {"residual": hamflow.hjb_residual(agent, env).rms}
 
 
 def in_other_units(flow: str, seed: int) -> Row:
@@ -104,6 +116,7 @@ def in_other_units(flow: str, seed: int) -> Row:
 TASKS = {"double-well": "--env double-well"} | {
     f"lq-{states}": f"--env lq --states {states}" for states in (1, 4, 16)
 }
+ESTIMATES = {"plain": {"richardson": False}, "Richardson": {}, "generator": {"generator": True}}
 # Each study has its jobs, and how many run at once. The recipe takes both cores by itself.
 STUDIES = {
     "main": ({f"seed {s}": partial(recipe, f"--seed {s}") for s in range(3, 8)}, 1),
@@ -148,6 +161,21 @@ STUDIES = {
         },
         2,
     ),
+    "finance": (
+        {
+            f"{name}, seed {seed}": partial(with_residual, name, seed)
+            for seed in (3, 4, 5)
+            for name in ("merton", "execution", "market-making", "hjb-100")
+        },
+        2,
+    ),
+    "estimates": (
+        {
+            label: partial(with_defaults, "picard", "pendulum", 3, settings)
+            for label, settings in ESTIMATES.items()
+        },
+        2,
+    ),
     "units": ({flow: partial(in_other_units, flow, 3) for flow in FLOWS}, 2),
     "long": ({"seed 3": partial(recipe, "--seed 3 --decisions 35000000", cold=False)}, 1),
     "seeds": ({f"seed {s}": partial(recipe, f"--seed {s}", cold=False) for s in range(8, 23)}, 1),
@@ -155,8 +183,8 @@ STUDIES = {
 
 
 def cell(column: str, figure: float) -> str:
-    style = ".0f" if column == "seconds" else ".3f" if "variation" in column else ".2%"
-    return format(figure, style)
+    style = ".3f" if "variation" in column else ".2%"
+    return format(figure, {"seconds": ".0f", "residual": ".2g"}.get(column, style))
 
 
 if __name__ == "__main__":

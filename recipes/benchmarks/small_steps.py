@@ -7,8 +7,8 @@ core. It resumes where it stopped, and --table only prints and draws. Defaults w
 0 to 2.
 """
 
+import os
 import tempfile
-import time
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -54,12 +54,17 @@ def environment(name: str, setting: str) -> hamflow.envs.TimedEnv:
     return hamflow.make(name, step=step, noise=task.hard_noise)
 
 
+def processor_seconds() -> float:
+    """This process's and the compiler's. With a core to itself, that is the wall time."""
+    return sum(os.times()[:4])
+
+
 def run(algorithm: str, env: hamflow.envs.TimedEnv, seed: int, **settings) -> Row:
     torch.set_num_threads(1)
-    started = time.perf_counter()
+    started = processor_seconds()
     with tempfile.TemporaryDirectory() as folder:
         agent = hamflow.train(algorithm, env, seed=seed, out=folder, progress=False, **settings)
-        seconds, progress = time.perf_counter() - started, read_progress(Path(folder))
+        seconds, progress = processor_seconds() - started, read_progress(Path(folder))
     curve = zip(progress["wall_seconds"], progress["integrated_return"], strict=True)
     # The last row is the final policy's, over 20 episodes of a stream that training never uses.
     row = {"return": progress["integrated_return"][-1], "seconds": seconds}

@@ -5,6 +5,7 @@ from torchrl.objectives import SoftUpdate
 
 import hamflow
 from hamflow.training import new_agent
+from hamflow.training.compiler import compiled
 from hamflow.training.products import supported
 from hamflow.training.update import Update
 
@@ -66,3 +67,13 @@ def test_every_mode_agrees_with_a_plain_torchrl_loop(task, mode, precision, tole
     moved = moves(*task, by_update(mode, supported(precision)))
     assert expected.norm() > 0.1
     assert (moved - expected).norm() < tolerance * expected.norm()
+
+
+def test_a_recorded_gradient_is_right_where_autograd_writes_in_place():
+    weight = torch.ones((), requires_grad=True)
+
+    def gradient(x):
+        return torch.autograd.grad(torch.maximum(2 * weight * x, -3 * weight * x).sum(), weight)
+
+    x = torch.tensor([1.0, -10.0])
+    assert compiled(gradient, [x], False, "float32")(x)[0] == 32

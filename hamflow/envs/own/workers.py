@@ -21,14 +21,18 @@ from hamflow.errors import HamflowError, WorkerError
 from hamflow.layouts import Layout
 
 
+def process_context() -> Any:
+    """Forking, where it is safe, spares a process the seconds that importing torch takes."""
+    return multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+
+
 class Workers:
     """Answers as a `Reader` does, with its lanes shared among up to `processes` of them."""
 
     def __init__(self, source: Source, count: int, processes: int) -> None:
         edges = np.linspace(0, count, min(count, processes) + 1).astype(int).tolist()
         self._shares = [range(*pair) for pair in pairwise(edges)]
-        # Forking, where it is safe, spares each worker the seconds that importing torch takes.
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        context = process_context()
         self._pipes, self._processes = [], []
         for share in self._shares:
             ours, theirs = context.Pipe()

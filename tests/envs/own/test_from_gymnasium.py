@@ -207,7 +207,7 @@ def test_built_in_tasks_pass_gymnasium_s_own_check(name):
 def test_every_task_is_registered():
     from hamflow.envs.control_suite.timing import BENCHMARKS
 
-    assert set(TASKS) == {*hamflow.problems.TASKS, *BENCHMARKS}
+    assert set(TASKS) == {*hamflow.problems.TASKS, *BENCHMARKS, "trading"}
     assert set(VERSIONED_TASKS) == set(hamflow.envs.gym_tasks.GYM_TASKS)
 
 
