@@ -77,6 +77,12 @@ def test_the_sde_gives_the_answers_that_its_page_states():
     assert agent.value([1.0]) == pytest.approx(-0.563, abs=0.08)
 
 
+def test_a_log_gives_the_answers_that_its_page_states():
+    agent = run_sample("docs/logs.md")["agent"]
+    assert agent.logged_value([1.0]) == pytest.approx(-0.83, abs=0.2)
+    assert agent.act([1.0])[0] == pytest.approx(-0.78, abs=0.3)
+
+
 def test_a_run_is_stopped_resumed_and_trained_further():
     names = run_sample("docs/runs.md")
     saved = names["hamflow"].load("agents/further", names["layers"])

@@ -46,11 +46,16 @@ def evaluate(episodes: int, seed: int, as_json: bool, residual: bool, **run: Any
     print(json.dumps(figures) if as_json else "\n".join(lines))
 
 
-def backtest(folder: str, networks: str | None, period: str, seed: int, plot: str | None) -> None:
+def backtest(
+    folder: str, networks: str | None, period: str, seed: int, plot: str | None, **changes: Any
+) -> None:
     """Trade a saved agent through the test period of its prices, beside buying and holding."""
     from hamflow.report import equity
+    from hamflow.training import saving
 
-    agent, made, _ = _saved_run(folder, None, networks, "trained")
+    agent = hamflow.load(folder, own_networks(networks))
+    changes = {name: value for name, value in changes.items() if value is not None}
+    made = saving.changed_trading(folder, changes) if changes else saving.load_env(folder)
     print(result := hamflow.backtest(agent, made, period, seed))
     if plot is not None:
         equity.draw(result, f"{Path(folder).name}: the {period} period", Path(plot))

@@ -93,6 +93,9 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
     flag("--residual", action="store_true", help="on an SDE, also the HJB residual of V")
 
     flag = of_a_run("backtest", commands.backtest, env=False)
+    flag("--prices", metavar="FILE", help="other prices, with the same columns")
+    flag("--cost", type=float, metavar="X", help="another cost")
+    flag("--train-share", type=float, metavar="X", help="the share of bars before the test period")
     flag("--period", choices=["test", "train"], default="test")
     flag("--seed", type=int, default=0, help="of the holds")
     flag("--plot", metavar="FILE", help="a new image of equity and positions")

@@ -12,6 +12,9 @@ import hamflow
 from hamflow.cli.commands import own_networks
 from hamflow.errors import SettingError, require_known
 
+OF_ONE_LOG = ("action_low", "action_high", "longest_gap")
+"""The options that a newer log does not take over, because they may follow from the rows."""
+
 
 def train(
     algorithm: str | None, settings: list[str], usage: str, own_flags: list[str], **flags: Any
@@ -28,6 +31,7 @@ def train(
         raise SettingError(f"train needs an algorithm, and an environment or a log.\n{usage}")
     import tyro
 
+    from hamflow.envs.opening import TASK_OPTIONS
     from hamflow.training import assembly, offline, preparation, run_folder, saving
 
     out, logger, env, config, networks = (
@@ -38,7 +42,14 @@ def train(
     networks, usual = own_networks(networks), None
     if algorithm not in hamflow.algorithms.ALGORITHMS and _is_run(algorithm):
         start, networks = hamflow.load(algorithm, networks), None
-        env = env or (None if "log" in flags else saving.load_env(algorithm))
+        before = start.environment
+        if "log" in flags and "log" in before["options"]:
+            flags = {k: v for k, v in before["options"].items() if k not in OF_ONE_LOG} | flags
+        elif before["name"] == "trading" and env is None and flags.keys() & {*TASK_OPTIONS}:
+            changes = {name: flags.pop(name) for name in TASK_OPTIONS if name in flags}
+            env = saving.changed_trading(algorithm, changes)
+        elif "log" not in flags:
+            env = env or saving.load_env(algorithm)
         algorithm, usual = start.algorithm, saving.reading_options(start.environment)
     require_known("algorithm", algorithm, hamflow.algorithms.ALGORITHMS)
     kind = hamflow.algorithms.ALGORITHMS[algorithm]

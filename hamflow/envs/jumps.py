@@ -12,14 +12,15 @@ MOST_JUMPS = 1_000
 
 def jump_rates(jumps: tuple[Jump, ...], state: Tensor, action: Tensor) -> Tensor:
     """How often each kind of jump comes, `[count, kinds]`, per unit of time."""
-    rates = torch.stack([jump.rate(state, action) for jump in jumps], -1)
+    rates = torch.stack([jump.rate(state, action) for jump in jumps], -1).to(state.dtype)
     if not (valid := ((rates >= 0) & rates.isfinite()).all(-1)).all():
         lane = int((~valid).nonzero()[0])
         raise SettingError(
             f"The jump rates are {rates[lane].tolist()} in state {state[lane].tolist()} under"
             f" action {action[lane].tolist()}. Return finite rates, zero or more."
         )
-    return rates
+    # A mask leaves −0.0, whose wait would be −∞.
+    return rates.abs()
 
 
 def jumps_over(

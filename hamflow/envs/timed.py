@@ -40,6 +40,8 @@ class Origin:
     """The preset that `defaults` refine, unless the user names another."""
     tuned: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Further settings, under the name of the one algorithm that they are for."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What the options led to, where they name a file that may change."""
 
 
 class TimedEnv(EnvBase):

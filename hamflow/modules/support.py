@@ -38,7 +38,7 @@ class Support(nn.Module):
         self.register_buffer("reach", torch.tensor(float(reach)), persistent=False)
 
     def quantiles(self, observation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Those at `LEVELS`, in half ranges of the log's bounds from their middle."""
+        """Those at `LEVELS`, where the least and the most logged action are −1 and 1."""
         median, below, above = self.body(observation).chunk(len(LEVELS), -1)
         # Exponential near zero, so that a narrow range is learned as precisely as a wide one.
         below, above = (nn.functional.softplus(side - 1) for side in (below, above))

@@ -17,6 +17,7 @@ def depends_on_time(problem: Problem) -> bool:
     """Whether any function asks for one argument more than `Problem` gives it."""
     pairs: list[tuple[Function, int]] = [(problem.observe, 1)]
     pairs += [(problem.drift, 2), (problem.diffusion, 2), (problem.reward_rate, 2)]
+    pairs += [(problem.terminal_reward, 1)] if problem.terminal_reward else []
     for jump in problem.jumps:
         pairs += [(jump.rate, 2), (jump.size, 3), *([(jump.reward, 2)] if jump.reward else [])]
     return any(_takes_time(function, usual) for function, usual in pairs)

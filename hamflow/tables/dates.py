@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -25,10 +26,11 @@ _UNKNOWN = (
 )
 
 
-def readings(table: Table, column: str) -> tuple[list[np.ndarray], bool]:
+def readings(table: Table, column: str, points_tell: bool) -> tuple[list[np.ndarray], bool]:
     """Nanoseconds since 1970, and whether the texts name their zone.
 
     Dates that could have the day or the month first have a reading for each, in that order.
+    With `points_tell`, those written with points have the day first.
     """
     text = pa.chunked_array(table.filled(column).astype(str))
     for zone in (None, "UTC"):
@@ -37,7 +39,9 @@ def readings(table: Table, column: str) -> tuple[list[np.ndarray], bool]:
             kind = pa.timestamp("ns", zone)
             text[:1].cast(kind)
             return [text.cast(kind).cast(pa.int64()).to_numpy()], zone is not None
-    parts = compute.extract_regex(compute.utf8_trim_whitespace(text), _PARTS)
+    text = compute.utf8_trim_whitespace(text)
+    text = compute.replace_substring_regex(text, r"^(\d{8})T(\d\d)(\d\d)(\d\d)", r"\1T\2:\3:\4")
+    parts = compute.extract_regex(text, _PARTS)
     table.require(parts.is_valid().to_numpy(), column, _UNKNOWN)
 
     def part(name: str) -> pd.Series:
@@ -62,15 +66,21 @@ def readings(table: Table, column: str) -> tuple[list[np.ndarray], bool]:
         fault = f"differs from the first row in having a {name} or none. Give one in every row."
         table.require((has == has.iloc[0]).to_numpy(), column, fault)
     offset = each(zone_names, _offset)
-    fault = "has an unknown zone. Write it as +01:00, or leave it out and pass timezone."
+    fault = "has an unknown zone. Write it as +01:00, leave it out, or pass date_format."
     table.require(~np.isnan(offset), column, fault)
     hour = np.where(half != "", hour % 12 + 12 * (half == "pm"), hour)
     seconds = 3_600 * hour + 60 * whole(part("minute")) + whole(part("second")) - offset.astype(int)
     within = SECOND * seconds + whole(part("fraction").str.ljust(9, "0").str[:9])
 
-    orders = [each(day, lambda one, first=first: _day(one, first)) for first in (True, False)]  # type: ignore[misc]
+    orders = [each(day, partial(_day, day_first=x, points_tell=points_tell)) for x in (True, False)]
     if not (valid := [days for days in orders if not np.isnan(days).any()]):
         table.refuse(max(int(np.isnan(days).argmax()) for days in orders), column, _UNKNOWN)
+    if re.fullmatch(r"\d\d[./]\d\d[./]\d\d", day.iloc[0]):
+        year_first = each(day, lambda one: _day(f"20{one}", True, True))
+        if np.ptp(year_first) < min(map(np.ptp, valid)):
+            table.refuse(
+                0, column, 'may have the year first. Pass date_format, such as "%y/%m/%d".'
+            )
     valid = valid[:1] if np.array_equal(valid[0], valid[-1]) else valid
     return [86_400 * SECOND * days.astype(int) + within for days in valid], bool(zone_names.iloc[0])
 
@@ -83,10 +93,10 @@ def _offset(zone: str) -> float:
     return (-1 if sign == "-" else 1) * (3_600 * int(hours) + 60 * int(minutes))
 
 
-def _day(text: str, day_first: bool) -> float:
+def _day(text: str, day_first: bool, points_tell: bool) -> float:
     """Days since 1970, or NaN."""
-    if not text:
-        return 0
+    if span := re.fullmatch(r"|(\d{1,5}) days?", text):
+        return int(span[1] or 0)
     try:
         if re.fullmatch(r"\d{4}([-/.]\d\d?[-/.]\d\d?|\d{4})", text):
             found = parser.parse(text, yearfirst=True).date()
@@ -95,8 +105,7 @@ def _day(text: str, day_first: bool) -> float:
                 int(re.findall(r"\d\d?", text[4:])[0]),
             ]
         elif numeric := re.fullmatch(r"(\d\d?)([./]|-(?=.*\d{4}))(\d\d?)\2(\d\d|\d{4})", text):
-            # Nobody writes the month first with points.
-            order = "%d %m" if day_first or numeric[2] == "." else "%m %d"
+            order = "%d %m" if day_first or (points_tell and numeric[2] == ".") else "%m %d"
             year = "%Y" if len(numeric[4]) == 4 else "%y"
             found = datetime.strptime(" ".join(numeric.group(1, 3, 4)), f"{order} {year}").date()
             is_read = True

@@ -13,7 +13,7 @@ from hamflow.errors import SettingError, require_count, require_known, require_p
 from hamflow.tables import numbers
 from hamflow.tables.log import Log
 from hamflow.tables.opening import Source, open_table, path_of
-from hamflow.tables.table import Table
+from hamflow.tables.table import MISSING, Table
 from hamflow.tables.times import read_times, time_column, usual_gap
 
 Names = str | Sequence[str]
@@ -69,6 +69,9 @@ def read_log(
     """
     options = {name: value for name, value in locals().items() if name not in ("source", "quiet")}
     require_known("reward_is", reward_is, ("rate", "amount"))
+    for role in ("reward", "episode", "terminated"):
+        if not isinstance(options[role], str) and (options[role] is not None or role == "reward"):
+            raise SettingError(f"{role} is {options[role]!r}. Pass the name of one column.")
     if longest_gap not in (None, math.inf):
         require_positive("longest_gap", longest_gap)
     named = {role: names(role, options[role]) for role in ("time", "observation", "action")}
@@ -111,12 +114,22 @@ def read_log(
             " episode and terminated columns, and that longest_gap is in the time's unit."
         )
 
-    chosen = [numbers.numbers(table, name) for name in actions]
+    def held(name: str) -> np.ndarray:
+        """What would hold from an episode's last row is never used, and so may be left out."""
+        values = numbers.numbers(table, name, or_missing=True)
+        if np.isnan(values.max()):
+            is_last = np.empty(len(values), bool)
+            is_last[order] = duration == 0
+            table.require(~np.isnan(values) | is_last, name, MISSING)
+            return np.where(np.isnan(values), 0 if name == reward else np.nanmax(values), values)
+        return values
+
+    chosen = [held(name) for name in actions]
     bounds = _bounds(table, actions, chosen, action_low, action_high, action_count)
     log = Log(
         tuple(numbers.numbers(table, name)[order] for name in observations),
         tuple(column[order] for column in chosen),
-        numbers.numbers(table, reward)[order],
+        held(reward)[order],
         duration,
         ends,
         options | named | bounds | {"log": path_of(source)},
@@ -173,8 +186,9 @@ def _require_forward(
         table.refuse(
             at,
             column,
-            f"{fault} of {table.row(before)}. Sort the rows and merge those of one time. If a new"
-            " run begins there, pass its column as episode; if the clocks changed, pass timezone.",
+            f"{fault} of {table.row(before)}. If a new run begins there, pass its column as"
+            " episode. If a day does, add the date; if the clocks changed, pass timezone. Otherwise"
+            " sort the rows, and merge those of one time.",
         )
 
 
@@ -200,8 +214,9 @@ def _bounds(
     for name, given, sign in (("action_low", low, 1), ("action_high", high, -1)):
         if given is None:
             continue
-        if len(side := np.ravel(given).astype(np.float32)) != len(columns):
-            raise SettingError(f"{name} is {given!r}. Pass one bound for each of {columns}.")
+        if np.ravel(given).dtype.kind not in "iuf" or np.size(given) != len(columns):
+            raise SettingError(f"{name} is {given!r}. Pass one number for each of {columns}.")
+        side = np.ravel(given).astype(np.float32)
         for column, values, bound in zip(columns, action, side, strict=True):
             fault = f"is beyond its {name} of {bound:g}. Correct the row, or widen the bounds."
             table.require(sign * values.astype(np.float32) >= sign * bound, column, fault)

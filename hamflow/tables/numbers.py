@@ -7,7 +7,7 @@ from pandas.api.types import is_numeric_dtype
 from hamflow.tables.table import MISSING, Table
 
 _OTHER_MARK = {".": ",", ",": "."}
-_NOTHING = ("", "nan", "na", "n/a", "#n/a", "null", "none")
+_NOTHING = ("", ".", "nan", "na", "n/a", "#n/a", "null", "none")
 
 
 def numbers(table: Table, column: str, *, or_missing: bool = False) -> np.ndarray:
@@ -32,6 +32,11 @@ def decimal_mark(cells: pd.Series) -> str | None:
     text = _tidy(cells)
     point, comma = (int(_is_number(text, mark).sum()) for mark in ".,")
     return None if point == comma else "." if point > comma else ","
+
+
+def may_be_thousands(cells: pd.Series) -> pd.Series:
+    """The texts that are one number with a decimal point, and another with thousands points."""
+    return cells[_tidy(cells).str.fullmatch(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")]
 
 
 def is_mostly_numbers(cells: pd.Series) -> bool:

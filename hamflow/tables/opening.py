@@ -39,10 +39,11 @@ def open_table(
         with parquet.ParquetFile(path) as file:
             require_rows(str(path), file.metadata.num_rows)
             header = file.schema_arrow.names
-            names = {header[position_of(name, header, str(path))] for name in choose(header)}
+            wanted = choose(header)
+            names = {header[position_of(name, header, str(path))] for name in wanted}
             frame = file.read(list(names)).to_pandas(ignore_metadata=True, split_blocks=True)
-        return _chosen(frame, str(path), lambda _: choose(header), decimal)
-    except (OSError, pa.ArrowException) as error:
+        return _chosen(frame, str(path), lambda _: wanted, decimal)
+    except (OSError, EOFError, pa.ArrowException) as error:
         raise SettingError(f"Cannot read {path} ({error}). Pass a CSV or Parquet file.") from error
 
 
@@ -54,8 +55,14 @@ def path_of(source: Source) -> str | None:
 
 
 def _frame(source: Source) -> pd.DataFrame:
+    if isinstance(source, pd.Series):
+        source = source.to_frame(source.name or "price")
     if isinstance(source, pd.DataFrame):
-        is_data = any(source.index.names) or isinstance(source.index, pd.DatetimeIndex)
+        if source.columns.nlevels > 1:
+            source = source.set_axis(
+                [" ".join(map(str, x)).strip() for x in source.columns], axis=1
+            )
+        is_data = any(source.index.names) or not pd.api.types.is_integer_dtype(source.index)
         repeats = set(source.index.names) & set(source.columns)
         return source.reset_index(drop=not is_data or bool(repeats))
     try:

@@ -1,33 +1,17 @@
 """The prices of some assets over time."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hamflow.errors import SettingError
-from hamflow.tables import numbers
+from hamflow.tables import numbers, price_columns
 from hamflow.tables.log_reader import Names, names
 from hamflow.tables.opening import Source, open_table, path_of
-from hamflow.tables.table import folded
 from hamflow.tables.times import read_times, time_column
 
-TIMES = (
-    "datetime",
-    "date_time",
-    "date time",
-    "timestamp",
-    "close_time",
-    "open_time",
-    "date",
-    "time",
-    "index",
-)
-CLOSES = ("adj close", "adj_close", "close", "close/last", "last", "price", "mid")
-"""Usual names of columns, the most telling first."""
-NOT_AN_ASSET = r"^(open|high|low|bid|ask|symbol|ticker)$|vol(ume)?$"
 MOST_ASSETS = 64
 
 
@@ -68,9 +52,9 @@ def read_prices(
 ) -> Prices:
     """Read prices for the `trading` task, oldest or newest first.
 
-    `time` is by default the column with a usual name, or else the first. `assets` are the columns
-    of prices: by default the closing price or, in a table without one, all the other columns. The
-    other arguments are those of `read_log`.
+    `time` is by default the column with a usual name, or else a first one of dates. `assets` are
+    the columns of prices: by default the closing prices or, in a table without any, all the other
+    columns. The other arguments are those of `read_log`.
     """
     options = {name: value for name, value in locals().items() if name != "source"}
     given = {
@@ -78,6 +62,7 @@ def read_prices(
         for role in ("time", "assets")
     }
     chosen: dict[str, list[str]] = {}
+    guessed: list[str] = []
 
     def choose(header: list[str]) -> list[str]:
         if not given["assets"] and re.match(r"\s*\d+[-/.:]\d|\s*\d+\s*$", header[0]):
@@ -85,15 +70,25 @@ def read_prices(
                 f"The table begins with {header[:5]}, which is data. Add a header row that names"
                 " its columns."
             )
-        chosen["time"] = given["time"] or _usual_time(header)
-        chosen["assets"] = given["assets"] or _usual_assets(header, chosen["time"])
+        header = [name.strip() for name in header]
+        chosen["time"] = given["time"] or price_columns.time_columns(header)
+        guessed.extend([] if chosen["time"] else ["time"])
+        chosen["time"] = chosen["time"] or header[:1]
+        chosen["assets"] = given["assets"] or price_columns.closing_columns(header)
+        guessed.extend([] if chosen["assets"] else ["assets"])
+        chosen["assets"] = chosen["assets"] or price_columns.other_columns(header, chosen["time"])
         if len(chosen["assets"]) > MOST_ASSETS:
             raise SettingError(f"There are over {MOST_ASSETS} assets. Name some of them in assets.")
-        return [*chosen["time"], *chosen["assets"]]
+        return [*chosen["time"], *chosen["assets"], *price_columns.symbol_columns(header)]
 
-    likely = [*(given["time"] or TIMES), *(given["assets"] or CLOSES)]
+    likely = [*(given["time"] or []), *(given["assets"] or [])] or price_columns.LIKELY
     table = open_table(source, likely, choose, decimal, encoding)
+    for name in price_columns.symbol_columns(list(table.frame)):
+        fault = "is a second asset. Give each its own column, or pass the rows of one."
+        table.require((table.filled(name) == table.frame[name].iloc[0]).to_numpy(), name, fault)
     table, column = time_column(table, chosen["time"])
+    if "time" in guessed and not date_format and numbers.is_mostly_numbers(table.frame[column]):
+        table.refuse(0, column, "is no date, and no column is named as a time. Name one in time.")
     spelling = {
         name: options[name] for name in ("time_unit", "day_first", "date_format", "timezone")
     }
@@ -114,30 +109,11 @@ def read_prices(
         )
         if np.isnan(price).all():
             table.refuse(0, asset, "begins a column without prices. Name the right ones in assets.")
+    if "assets" in guessed:
+        price_columns.require_distinct(chosen["assets"], np.stack(columns, 1))
     ticks = when.ticks[order]
     if when.are_dates:
         assert when.tick
         ticks = (ticks * round(when.tick * 1e9)).view("datetime64[ns]")
     recipe = options | chosen | {"prices": path} if (path := path_of(source)) else None
     return Prices(tuple(chosen["assets"]), ticks, spacing, np.stack(columns, 1)[order], recipe)
-
-
-def _among(header: list[str], usual: Sequence[str]) -> list[str]:
-    return [name.strip() for each in usual for name in header if folded(name) == each]
-
-
-def _usual_time(header: list[str]) -> list[str]:
-    apart = _among(header, ("date", "time"))
-    return apart if len(apart) == 2 else _among(header, TIMES)[:1] or [header[0].strip()]
-
-
-def _usual_assets(header: list[str], time: list[str]) -> list[str]:
-    if close := _among(header, CLOSES):
-        return close[:1]
-    others = [name.strip() for name in header if folded(name) not in ("", *map(folded, time))]
-    if not others or any(re.search(NOT_AN_ASSET, folded(name)) for name in others):
-        raise SettingError(
-            f"The table has no closing price among its columns {header[:20]}. Name the columns of"
-            " prices in assets."
-        )
-    return others

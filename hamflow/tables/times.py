@@ -38,6 +38,9 @@ def time_column(table: Table, columns: Sequence[str]) -> tuple[Table, str]:
     """The table and its column of times. A date and a time of day in two columns become one."""
     if len(columns) == 1:
         return table, columns[0]
+    if numbers.is_mostly_numbers(table.frame[columns[-1]]):
+        fault = f"is no time of day to go with {columns[0]!r}. Pass one column with the whole time."
+        table.refuse(0, columns[-1], fault)
     first, *rest = (table.filled(column).astype(str) for column in columns)
     name = " ".join(columns)
     return replace(table, frame=table.frame.assign(**{name: first.str.cat(rest, sep=" ")})), name
@@ -67,7 +70,7 @@ def read_times(
     elif types.is_numeric_dtype(cells) or numbers.is_mostly_numbers(cells):
         return _as_numbers(table, column, time_unit)
     else:
-        found, has_zone = dates.readings(table, column)
+        found, has_zone = dates.readings(table, column, day_first is not False)
         ticks = found[0] if len(found) == 1 else _chosen(table, column, found, day_first, sessions)
         stamps = pd.DatetimeIndex(ticks.view("datetime64[ns]"), copy=False)
         stamps = stamps.tz_localize("UTC") if has_zone else stamps
@@ -118,8 +121,10 @@ def _as_numbers(table: Table, column: str, time_unit: str | None) -> Times:
     values = values.astype(float if values.dtype.kind == "f" else np.int64, copy=False)
     if time_unit is not None:
         return Times(values, UNITS[time_unit])
-    sample = [f"{each:.15g}" for each in values[np.linspace(0, len(values) - 1, 50).astype(int)]]
-    packed = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d([0-5]\d)?)?"
+    sample = [f"{each:.17g}" for each in values[np.linspace(0, len(values) - 1, 50).astype(int)]]
+    packed = (
+        r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d([0-5]\d(\.\d+|\d{3})?)?)?"
+    )
     if all(re.fullmatch(packed, each) for each in sample):
         fault = 'may be a date or a number. Pass date_format, such as "%Y%m%d", or a time_unit.'
         table.refuse(0, column, fault)

@@ -31,6 +31,11 @@ def fit_behaviour(agent: Agent, rows: TensorDictBase) -> None:
     )
     behaviour.normalizer.include(rows.get(keys.OBSERVATION)[:: 1 + len(rows) // 100_000])
 
+    if (span := behaviour.support.logged) is not None:
+        least, most = rows.get(keys.ACTION).aminmax(dim=0)
+        span.low.copy_(torch.where(least < most, least, span.low))
+        span.high.copy_(torch.where(least < most, most, span.high))
+
     def schedule(step: int) -> tuple[float, float]:
         return 8e-3 * min((step + 1) / 50, 1 - step / steps), min(1.0, max(0.03, 100 / steps))
 

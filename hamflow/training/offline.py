@@ -71,6 +71,12 @@ def agent_for_log(
     layout, actions = Layout.vector(len(log.observation_columns)), logged.actions_of(log)
     if isinstance(start, Agent):
         start.require_like(layout, actions)
+        for role in ("observation", "action"):
+            before, now = start.environment["options"].get(role, []), log.options[role]
+            if before != now and sorted(before) == sorted(now):
+                raise SettingError(
+                    f"The agent has the {role} {before}. Read the log in that order."
+                )
         scales = dataclasses.replace(start.system.scales, mean_duration=scales.mean_duration)
     system = System(layout, actions, scales, len(rows) // log.episodes, None, None, logged=True)
     if isinstance(start, Agent):

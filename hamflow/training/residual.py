@@ -124,10 +124,15 @@ def _hamiltonian(
     # Rprop keeps a step size for each entry, so every state is climbed on its own, in any unit.
     ascent = torch.optim.Rprop([unit], lr=0.02, maximize=True)
     for _ in range(ASCENT_STEPS):
-        with torch.enable_grad():
-            (unit.grad,) = torch.autograd.grad(
-                rate(scale.from_unit(unit), ASCENT_PROBES).sum(), unit
-            )
+        try:
+            with torch.enable_grad():
+                height = rate(scale.from_unit(unit), ASCENT_PROBES).sum()
+                (unit.grad,) = torch.autograd.grad(height, unit)
+        except RuntimeError as error:
+            raise SettingError(
+                f"Over two actions are searched by gradient, which failed ({error}). Write the"
+                " coefficients in torch's operations."
+            ) from error
         ascent.step()
         unit.clamp_(-1, 1)
     return torch.maximum(rate(start), rate(scale.from_unit(unit)))

@@ -90,7 +90,13 @@ def load_env(folder: str | Path, env: EnvLike | None = None) -> TimedEnv:
             and saved["clock"] is not None
         ):
             clock = _CLOCKS[saved["clock"].pop("kind")](**saved["clock"])
-            return make(saved["name"], clock=clock, **options)
+            made = make(saved["name"], clock=clock, **options)
+            if made.origin.facts != saved.get("facts", {}):
+                raise RunFolderError(
+                    f"{options.get('prices')} has changed since {folder} was trained on it. Restore"
+                    " it, or name it again: with --prices, or in hamflow.make."
+                )
+            return made
     if env is None and "log" in options:
         raise RunFolderError(
             f"{folder} was trained on a log, so it has no environment. Pass one: --env, or env= in"
@@ -102,6 +108,15 @@ def load_env(folder: str | Path, env: EnvLike | None = None) -> TimedEnv:
             " again: --env module:function or its Gymnasium id, or env= in Python."
         )
     return open_env(env, reading_options(saved))
+
+
+def changed_trading(folder: str | Path, changes: dict[str, Any]) -> TimedEnv:
+    """The `trading` task of a run, with other options."""
+    saved = read_config(folder)["environment"]
+    options = saved["options"] if saved["name"] == "trading" else {}
+    if "prices" in changes:
+        options = {name: x for name, x in options.items() if name not in ("signal", "market_seed")}
+    return make("trading", **options | changes)
 
 
 def reading_options(environment: dict[str, Any]) -> dict[str, Any]:
@@ -123,7 +138,8 @@ def describe(env: "TimedEnv | Log") -> dict[str, Any]:
     kind = type(env.clock)
     known = kind in _CLOCKS.values() and not env.simulator.keeps_time
     clock = {"kind": kind.__name__, **vars(env.clock)} if known else None
-    return {"name": env.origin.name, "options": env.origin.options, "clock": clock}
+    facts = {"facts": env.origin.facts} if env.origin.facts else {}
+    return {"name": env.origin.name, "options": env.origin.options, "clock": clock} | facts
 
 
 def read_config(folder: str | Path) -> dict[str, Any]:

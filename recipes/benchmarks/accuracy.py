@@ -2,7 +2,7 @@
 
     python recipes/benchmarks/accuracy.py [STUDY ...]
 
-It takes about an hour on two cores, and resumes where it stopped. Defaults were chosen on seeds
+It takes about 90 minutes on two cores, and resumes where it stopped. Defaults were chosen on seeds
 0 to 2, so seeds here begin at 3.
 """
 

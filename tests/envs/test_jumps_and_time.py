@@ -38,7 +38,7 @@ def test_compound_poisson_has_its_mean_variance_and_reward(sde):
 
 def test_each_jump_sees_the_state_that_the_last_one_left(sde):
     # Each of 5 units fails at rate 4, so the count of failures is binomial.
-    failed = sde(**STILL, jumps=Jump(lambda x, a: 4 * (5 - x), up)).rollout(1)[
+    failed = sde(**STILL, jumps=Jump(lambda x, a: -4 * (x - 5), up)).rollout(1)[
         "next", "observation"
     ]
     assert failed.max() == 5

@@ -54,6 +54,7 @@ def assert_clean(log):
         CLEAN.replace("1200.5", '"$1,200.5"').replace("-3.5", "(3.5)").replace("-1.25", "−1.25"),
         'Plant "7, east,,,\n,,,\n' + CLEAN.replace("\n", "\n\n") + ",,,\n  \n",
         CLEAN.replace("\n", ",\n"),
+        "# " + CLEAN.replace(",", " "),
     ],
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(read, text):
@@ -104,6 +105,9 @@ def test_every_spelling_of_a_date_gives_the_same_durations(start, steps, spellin
         (["2024-03-31T01:59:00+01:00", "2024-03-31T03:01:00+02:00"], {}, 120),
         (["2024-03-31 01:59", "2024-03-31 03:01"], {"timezone": "Europe/Paris"}, 120),
         (["12/03/2024 23:59", "13/03/2024"], {}, 60),
+        (["03.01.2024", "03.02.2024"], {"day_first": False}, 86_400),
+        (["0 days 23:59:59", "1 days 00:00:01"], {}, 2),
+        (["20240314T095959", "20240314T100000"], {}, 1),
         (["10:00:00.25", "10:00:01"], {}, 0.75),
         ([1_700_000_000_000, 1_700_000_000_250], {}, 250),
         ([1_700_000_000_000, 1_700_000_000_250], {"time_unit": "ms"}, 0.25),
@@ -141,6 +145,8 @@ def test_a_fault_is_named_with_its_row_and_column(read, old, new, cause):
     [
         (["01/01/2024", "01/02/2024"], {}, "row 1, column 'time'.*ambiguous.*day_first"),
         ([20240229, 20240301], {}, "date or a number"),
+        ([20240314095959.5, 20240314100000.5], {}, "date or a number"),
+        (["24/03/14 10:00", "24/03/15 10:00"], {}, "year first"),
         ([0, 1], {"level": ["1,234", "2,345"]}, "row 0, column 'level'.*decimal"),
     ],
 )
@@ -162,6 +168,19 @@ def test_episodes_may_interleave_and_a_gap_or_a_crash_ends_one(capsys):
     assert log.duration.tolist() == [1, 0, 0, 2, 1, 0, 4, 0]
     assert (log.rows, log.episodes, log.transitions, log.gaps) == (8, 4, 4, 1)
     assert "8 rows in 4 episode(s)" in (said := capsys.readouterr().err) and "1 gap(s)" in said
+
+
+@pytest.mark.parametrize(
+    ("ends", "cause"),
+    [((",1", "", ",2"), "row 3 has fewer cells"), ((',"a', ",b", ',c"'), "row 2 opens")],
+)
+def test_rows_are_not_shifted_or_swallowed(read, ends, cause):
+    with pytest.raises(SettingError, match=cause):
+        read("\n".join(map("".join, zip(CLEAN.split(), (",more", *ends), strict=True))))
+
+
+def test_the_last_row_needs_no_action_or_reward(read):
+    assert read(CLEAN.replace("0.125,4.5", ",")).options["action_low"] == [0.25]
 
 
 def test_empty_rows_are_counted(read):

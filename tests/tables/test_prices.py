@@ -25,6 +25,20 @@ def test_a_table_of_assets_may_lack_a_price(read):
     assert prices.assets == ("AAA", "BBB") and "1 missing" in str(prices)
 
 
+@pytest.mark.parametrize(
+    ("header", "assets"),
+    [
+        (["Date,A.Open,A.Close,B.Close"], ("A.Close", "B.Close")),
+        (["date,close,adjClose,volume"], ("adjClose",)),
+        (["t,o,h,c"], ("c",)),
+        (["Gmt time,Unnamed: 0,SPY,MID"], ("SPY", "MID")),
+        (["Price,Close,High,Low", "Ticker,A,A,A", "Date,,,"], ("Close A",)),
+    ],
+)
+def test_usual_layouts(read, header, assets):
+    assert read(*header, "2024-03-14,1,2,3", "2024-03-15,4,5,6").assets == assets
+
+
 def test_the_order_of_day_and_month_is_asked_for_only_where_it_matters(read):
     minutes = [f"11/{day}/2019 9:{minute},1" for day in (5, 6) for minute in range(30, 50)]
     assert read("Date,Close", *minutes).time[-1] == np.datetime64("2019-11-06T09:49")
@@ -40,6 +54,10 @@ def test_the_order_of_day_and_month_is_asked_for_only_where_it_matters(read):
         (["time,close", "3,5", "1,6", "2,6"], "row 4, column 'time'.*out of order"),
         (["time,open,volume", "1,5,9", "2,6,9"], "no closing price"),
         (["2024-03-14,5", "2024-03-15,6", "2024-03-16,7"], "Add a header"),
+        (["n,price", "1,5", "2,6"], "no column is named as a time"),
+        (["time,symbol,price", "1,A,5", "2,B,600"], "row 3, column 'symbol'.*second asset"),
+        (["Date;Close", "14.03.2024;998", "15.03.2024;1.002"], "thousands point"),
+        (["Datum,Hoch,Tief", *(f"{n},{9 + n % 2},{8 + n % 2}" for n in range(12))], "just above"),
     ],
 )
 def test_a_fault_is_named(read, lines, cause):

@@ -37,7 +37,12 @@ def plant_log(noise=0.5, runs=20, **options):
 
 @pytest.fixture(scope="module")
 def improved():
-    return hamflow.train("picard", plant_log(runs=1_000), discount_rate=0.8, updates=2_000)
+    return hamflow.train(
+        "picard",
+        plant_log(runs=1_000, action_low=[-100], action_high=[100]),
+        discount_rate=0.8,
+        updates=2_000,
+    )
 
 
 def test_the_logged_value_and_a_better_policy(improved):
@@ -154,7 +159,7 @@ def test_the_command_line_from_a_file_to_further_training(tmp_path, monkeypatch,
     for command in (
         "eval run --env lq",
         "plot run",
-        f"train run --updates 10 --out again --log {read}",
+        "train run --updates 10 --out again --log log.csv",
         "train run --env lq --decisions 2048 --updates 10 --evaluations 1 --out online",
     ):
         assert main(command.split()) == 0
@@ -164,11 +169,10 @@ def test_a_run_reads_its_file_again_to_resume(tmp_path):
     plant_rows(0.5, 20).to_parquet(file := tmp_path / "log.parquet")
     log = hamflow.read_log(file, **NAMES, reward_is="rate", longest_gap=math.inf)
     settings = QUICK | {"batch_size": 2_048, "updates": 32}
-    stopped = hamflow.train(
-        "picard", log, out=tmp_path / "run", callback=lambda *_: True, **settings
-    )
+    hamflow.train("picard", log, out=tmp_path / "run", callback=lambda *_: True, **settings)
     assert main(["resume", str(tmp_path / "run")]) == 0
-    assert hamflow.load(tmp_path / "run").act([1.0]) != stopped.act([1.0])
+    whole = hamflow.train("picard", log, **settings)
+    assert hamflow.load(tmp_path / "run").act([1.0]) == whole.act([1.0])
 
 
 @pytest.mark.parametrize(

@@ -47,8 +47,19 @@ class Backtest:
 
 def backtest(agent: Any, env: TimedEnv, period: str = "test", seed: int = 0) -> Backtest:
     """Trade an agent's deterministic policy from the first bar of `period` to its last."""
-    trader(env)
+    history = trader(env).history
     agent.require_fit(env)
+    trained = agent.environment.get("facts", {})
+    if period == "test" and trained.get("assets") == list(history.prices.assets):
+        begins = history.prices.time[history.periods[period][0]]
+        is_date = isinstance(begins, np.datetime64)
+        if is_date == ("T" in trained["last_time"]) and begins <= type(begins)(
+            trained["last_time"] if is_date else float(trained["last_time"])
+        ):
+            raise SettingError(
+                f"The test period begins at {begins}, but the agent was trained on these assets up"
+                f" to {trained['last_time']}. Pass later prices, or a larger train_share."
+            )
     return trade_through(lambda observation, bar: agent.act(observation), env, period, seed)
 
 

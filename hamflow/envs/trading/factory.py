@@ -1,6 +1,8 @@
 """The `trading` task, on a user's prices or on the synthetic market."""
 
 import inspect
+import sys
+import zlib
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,8 @@ def make(
         prices = _synthetic(**about)
     else:
         prices = source if isinstance(source, Prices) else read_prices(source, **about)
+        if prices is not source:
+            print(f"Read {prices}", file=sys.stderr)
         recipe = prices.options and (recipe or {}) | prices.options
     history = History.of(prices, chosen["train_share"])
     limit = 1 / len(prices.assets) if chosen["limit"] is None else chosen["limit"]
@@ -63,12 +67,15 @@ def make(
     if episode_duration is None:
         episode_duration = bar * min(EPISODE_BARS, bars / 4)
     simulator = TradingSimulator(history, chosen["period"], terms, episode_duration)
-    origin = Origin(
-        (recipe and "trading") or None,
-        recipe or {},
-        _settings(bar, bars) | {"parts": len(prices.assets)},
-        tuned=TUNED,
-    )
+    facts = {
+        "checksum": zlib.crc32(np.append(prices.price, prices.spacing).astype(np.float32).data),
+        "assets": list(prices.assets),
+        "last_time": str(prices.time[simulator.period[-1]]),
+    }
+    settings = _settings(bar, bars) | {"parts": len(prices.assets)}
+    # The synthetic market follows from its options, up to rounding that differs by machine.
+    facts = {} if source is None else facts
+    origin = Origin("trading" if recipe else None, recipe or {}, settings, tuned=TUNED, facts=facts)
     return TimedEnv(simulator, clock or clocks.TwoTailed(bar, 11 * bar), lanes, seed, origin)
 
 

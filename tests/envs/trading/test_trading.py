@@ -110,6 +110,14 @@ def test_a_price_file_through_the_recipe_and_the_commands(tmp_path, monkeypatch,
     assert f"profit {profit:.3%}" in capsys.readouterr().out
     assert Path("equity.png").exists() and Path("recipe/equity.png").exists()
 
+    walk()[:150].to_csv("prices.csv", index=False)
+    assert main(["backtest", "run"]) == 1 and "has changed" in capsys.readouterr().err
+    assert main(["backtest", "run", "--prices", "prices.csv"]) == 1
+    assert "was trained on these assets" in capsys.readouterr().err
+    walk(400).to_csv("later.csv", index=False)
+    assert main(["backtest", "run", "--prices", "later.csv"]) == 0
+    assert main(["train", "run", "--prices", "later.csv", "--updates", "5", "--out", "more"]) == 0
+
 
 @pytest.mark.parametrize(
     ("options", "cause"),
