@@ -59,6 +59,7 @@ def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
         richardson=settings.richardson,
         reward_scale=agent.system.scales.reward_spread,
         generator=settings.generator,
+        direct=settings.direct,
         literal=settings.literal,
         focus=settings.focus,
         growth=model.growth,

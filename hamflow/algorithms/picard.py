@@ -53,8 +53,10 @@ class Picard(Soft, Decoupled):
     """The share of q's correction that the policy acts on. 0 aims at the best action to hold, and
     1 at the continuous-time policy. By default 0 for the hard flow and 0.7 for the soft one."""
     generator: bool = False
-    """Take q from the exact generator of an SDE, by automatic differentiation, in place of the
-    plain and Richardson estimates."""
+    """Correct V and q by the exact generator of an SDE, in place of Richardson's estimate."""
+    direct: bool = False
+    """With `generator`, run the flow itself on it, free of a transition's noise. That suits many
+    noisy dimensions. Where the drift outweighs the noise it can diverge."""
     probes: int = 4
     """With `generator`, up to this many noises are exact. More are mixed into this many at random,
     which is right on average and costs time linear in the dimension."""
@@ -83,6 +85,8 @@ class Picard(Soft, Decoupled):
             require_positive(name, getattr(self, name), or_zero=True)
         require_positive("correlation_time", self.correlation_time or 0.0, or_zero=True)
         require_count("probes", self.probes, most=1_000)
+        if self.direct and not self.generator:
+            raise SettingError("direct says how to use the generator. Pass generator=True as well.")
         if self.generator and self.network != "gated":
             raise SettingError(
                 f"generator needs second derivatives of V, which {self.network} layers lack. Pass"
@@ -182,7 +186,7 @@ class Picard(Soft, Decoupled):
             temperature=self._temperature(system),
             behaviour=self._behaviour(system),
             search=self._searches(system),
-            corrected=self.richardson and not self.literal,
+            corrected=not self.direct if self.generator else self.richardson and not self.literal,
             policy_correction=self.policy_correction or 0.0,
         )
 
@@ -198,6 +202,7 @@ class Picard(Soft, Decoupled):
             temperature=model.alpha,
             richardson=self.richardson,
             generator=self.generator,
+            direct=self.direct,
             reward_scale=system.scales.reward_spread,
             literal=self.literal,
             focus=self.focus,

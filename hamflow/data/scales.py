@@ -58,7 +58,7 @@ class Scales:
         )
         growth: tuple[float, ...] = ()
         if exponential:
-            growth, unit = _growth(transitions.get(("next", keys.OBSERVATION)), reward / duration)
+            growth, unit = _growth(transitions.get(keys.OBSERVATION), reward / duration)
             reward, lump = reward / unit, lump / unit
         time = duration.sum().item()
         terminal_mean = ((lump * ended).sum() / ended.sum().clamp(min=1)).item()

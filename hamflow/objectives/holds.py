@@ -64,6 +64,11 @@ class Holds:
             self._over_whole(nothing, corrections),
         )
 
+    def correction_to(self, exact: Tensor, values: Tensor, corrections: Tensor) -> Tensor:
+        """As `correction`, with the `exact` q of V in place of Richardson's estimate."""
+        defect = torch.where(self.terminated, 0.0, exact - self.plain(values))
+        return defect + self._over_whole(torch.zeros_like(exact), corrections)
+
     def _over_whole(self, earned: Tensor, values: Tensor) -> Tensor:
         end = torch.where(self.terminated, 0.0, values[1])
         return rates.plain(earned, values[0], end, self.duration, self.discount_rate)

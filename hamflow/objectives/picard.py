@@ -39,8 +39,10 @@ class PicardLoss(TimedLoss):
         temperature: α, in reward per unit of time, or a `Temperature` that is tuned, by
             `loss_temperature`. 0 gives the hard flow.
         richardson: Whether to extrapolate wherever a transition has a midpoint.
-        generator: Take q̂ from the exact generator in place of the transition, with no Richardson.
+        generator: Take the correction from the exact generator, in place of Richardson's estimate.
             V must be smooth, and the batch have the coefficients that `KnownEnv` adds.
+        direct: With `generator`, take q̂ itself from it, and fit no correction. That has no noise,
+            but is not monotone.
         reward_scale: The typical spread of the reward rate. The losses are in units of it.
         literal: Fit q itself to Richardson's estimate, and leave the residual out. It can diverge.
         focus: Weigh errors down in states whose V is far below that of most in the batch.
@@ -70,6 +72,7 @@ class PicardLoss(TimedLoss):
         temperature: float | Temperature = 0.0,
         richardson: bool = True,
         generator: bool = False,
+        direct: bool = False,
         reward_scale: float = 1.0,
         literal: bool = False,
         focus: bool = False,
@@ -79,6 +82,7 @@ class PicardLoss(TimedLoss):
         super().__init__(discount_rate, richardson and not generator, temperature, reward_scale)
         require_positive("flow_step", flow_step)
         self.literal, self.focus, self.generator = literal, focus, generator
+        self.direct = generator and direct
         self.growth, self.penalty = growth, penalty
         self.register_buffer("flow_step", torch.tensor(float(flow_step)))
         self.convert_to_functional(value_network, "value_network", create_target_params=True)
@@ -95,11 +99,16 @@ class PicardLoss(TimedLoss):
         batch = tensordict.reshape(-1)
         holds, action = self._holds(batch), batch.get(self.tensor_keys.action)
         observation = holds.points[0]
-        heads = 2 if holds.has_midpoints and not self.literal else 1
+        is_corrected = (
+            not self.direct if self.generator else holds.has_midpoints and not self.literal
+        )
+        heads = 1 + is_corrected
         with torch.no_grad():
             old = self._values(self.target_value_network_params, holds.points, heads)
-            estimates = [self._exact(batch) if self.generator else holds.plain(old[0])]
-            if heads == 2:
+            estimates = [self._exact(batch) if self.direct else holds.plain(old[0])]
+            if self.generator and is_corrected:
+                estimates.append(holds.correction_to(self._exact(batch), *old))
+            elif is_corrected:
                 estimates.append(holds.correction(*old))
             elif holds.has_midpoints:
                 estimates[0] += holds.correction(old[0], torch.zeros_like(old[0]))
@@ -117,14 +126,14 @@ class PicardLoss(TimedLoss):
             "loss_rate": mean_squares([weight * each for each in residuals]) / self.reward_scale**2
         }
 
-        if self.generator:
+        if self.direct:
             # The generator knows nothing of the end. V pays there for what V̄ gets wrong about it.
             miss = rates.discount(holds.duration, self.discount_rate) * (holds.lump - old[0][1])
             residuals[0] = residuals[0] + torch.where(holds.terminated, miss / holds.duration, 0.0)
 
         # The entropy bonus is a rate, so it is discounted over the hold as the reward is.
         held = self.temperature() * rates.mean_discount(holds.duration, self.discount_rate)
-        if self.generator:
+        if self.direct:
             held = self.temperature().expand_as(held)
         if self.grid is None:
             speeds, log_prob = self._by_actor(observation, held, heads)

@@ -14,6 +14,7 @@ BOUND = 0.25
 """The problem has no bounds. These are over 15 deviations of an optimal action."""
 PICARD = {
     "generator": True,
+    "direct": True,
     "probes": 6,
     "shortcut": True,
     "decisions": 1_500_000,

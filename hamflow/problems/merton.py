@@ -15,7 +15,7 @@ PICARD = {
     "decisions": 3_000_000,
     "updates": 12_000,
     "batch_size": 512,
-    "learning_rate": 3e-3,
+    "learning_rate": 8e-3,
     "exponential": True,
     "random_share": 0.0,
     "exploration_noise": 0.09,

@@ -64,7 +64,7 @@ class QuoteSolution(Solution):
             return -self.policy_return(lambda states: torch.full((len(states), 2), depth))
 
         bounds = (0.0, 10 / self._flow.decay)
-        return -minimize_scalar(loss, bounds=bounds, options={"xatol": 0.005}).fun
+        return -float(minimize_scalar(loss, bounds=bounds, options={"xatol": 0.005}).fun)
 
     def _fill_rates(self, state: Tensor, depths: Tensor) -> Tensor:
         has_room = state[:, :1] * state.new_tensor([1, -1]) < self._flow.most_inventory

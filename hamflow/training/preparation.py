@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 BUILT_IN = (
     *("discount_rate", "reward_scale", "normalize", "time_features", "richardson", "width"),
     *("depth", "network", "reference_time", "twins", "actor_width", "taper", "layer_norm"),
-    *("octaves", "temperature", "exponential", "shortcut", "parts"),
+    *("octaves", "temperature", "exponential", "shortcut", "parts", "generator", "direct"),
 )
 """The settings on which the meaning of trained weights depends."""
 OF_ONE_RUN = ("updates", "warmup", "update_ramp", "seed")

@@ -164,8 +164,13 @@ STUDIES = {
     "finance": (
         {
             f"{name}, seed {seed}": partial(with_residual, name, seed)
-            for seed in (3, 4, 5)
-            for name in ("merton", "execution", "market-making", "hjb-100")
+            for name, first in {
+                "merton": 6,
+                "execution": 3,
+                "market-making": 6,
+                "hjb-100": 3,
+            }.items()
+            for seed in range(first, first + 3)
         },
         2,
     ),

@@ -37,10 +37,24 @@ def test_the_generator_learns_a_horizon_from_few_transitions():
         "evaluations": 1,
         "depth": 2,
     }
-    agent = hamflow.train("picard", env, generator=True, **settings)
+    agent = hamflow.train("picard", env, generator=True, direct=True, **settings)
     assert judge.value_error(agent) < 0.02 and judge.return_gap(agent) < 0.03
     trained, untrained = (hamflow.hjb_residual(x, env) for x in (agent, new_agent("picard", env)))
     assert trained.rms < 0.1 * untrained.rms and trained.terminal_rms < 0.1 * untrained.terminal_rms
+
+
+def test_the_generator_takes_the_bias_of_long_holds_out_of_q():
+    env, judge = hamflow.make("lq", clock=hamflow.clocks.Regular(0.4)), Judge(TASKS["lq"](), 0.0)
+    settings = {
+        "decisions": 30_000,
+        "updates": 700,
+        "batch_size": 256,
+        "evaluations": 1,
+        "depth": 2,
+    }
+    plain = hamflow.train("picard", env, richardson=False, **settings)
+    exact = hamflow.train("picard", env, generator=True, **settings)
+    assert judge.rate_error(exact) < judge.rate_error(plain) / 3
 
 
 @pytest.mark.parametrize(("states", "temperature"), [(1, 0.0), (1, 0.2), (6, 0.0)])
