@@ -56,7 +56,7 @@ def test_a_user_s_own_module(tmp_path, monkeypatch):
     ("arguments", "cause"),
     [
         (["compare", "--env", "pendulm"], "Did you mean 'pendulum'"),
-        (["train", "picard"], "needs an algorithm and an environment"),
+        (["train", "picard"], "needs an algorithm, and an environment"),
         (["train", "picar", "--env", "lq"], "Did you mean 'picard'"),
         (["compare", "--env", "lq", "--decisions", "-1", "--out", "."], "decisions is -1"),
         (["train", "picard", "--env", "nowhere:env"], "Cannot load nowhere:env"),
@@ -138,7 +138,7 @@ def test_from_a_gymnasium_class_to_an_exported_policy(plant, tmp_path, monkeypat
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(hamflow.training.loop, "evaluate", interrupt)
+        patch.setattr(hamflow.training.sources, "evaluate", interrupt)
         flags = ["--config", "run.toml", "--seed", "4", "--out", "a", *TINY]
         assert main(["train", "picard", *env, *networks, *flags]) == 130
     advice = capsys.readouterr().err.split("Go on with: hamflow ")[1].split()
