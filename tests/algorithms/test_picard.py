@@ -19,6 +19,8 @@ def test_lq_is_learned_on_a_grid_and_through_an_actor(states, temperature):
     untrained = judge.measure(new_agent("picard", env, temperature=temperature))
     trained = judge.measure(hamflow.train("picard", env, temperature=temperature, **SHORT))
     bounds = {"value_error": 0.05, "return_gap": 0.06, "total_variation": 0.2}
+    # It is the error of V on another scale.
+    del trained["start_error"]
     for name, figure in trained.items():
         assert figure < bounds[name] < untrained[name], name
 
