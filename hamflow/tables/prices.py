@@ -109,11 +109,12 @@ def read_prices(
         )
         if np.isnan(price).all():
             table.refuse(0, asset, "begins a column without prices. Name the right ones in assets.")
+    stacked = np.stack(columns, 1)
     if "assets" in guessed:
-        price_columns.require_distinct(chosen["assets"], np.stack(columns, 1))
+        price_columns.require_distinct(chosen["assets"], stacked)
     ticks = when.ticks[order]
     if when.are_dates:
         assert when.tick
         ticks = (ticks * round(when.tick * 1e9)).view("datetime64[ns]")
     recipe = options | chosen | {"prices": path} if (path := path_of(source)) else None
-    return Prices(tuple(chosen["assets"]), ticks, spacing, np.stack(columns, 1)[order], recipe)
+    return Prices(tuple(chosen["assets"]), ticks, spacing, stacked[order], recipe)

@@ -48,7 +48,7 @@ def hjb_residual(agent: Agent, env: TimedEnv, states: int = 512, seed: int = 0) 
     require_env(env)
     require_count("states", states, most=1_000_000)
     agent.require_fit(env)
-    equations_of(env)
+    system = equations_of(env)
     if any(isinstance(part, nn.ReLU) for part in agent.model.modules()):
         raise SettingError(
             "The residual needs second derivatives of V, which ReLU layers lack. Train picard or"
@@ -58,7 +58,6 @@ def hjb_residual(agent: Agent, env: TimedEnv, states: int = 512, seed: int = 0) 
     with threads(agent.settings.threads), seeds.seeded(seed, "residual"), torch.no_grad():
         with closing(env.spawn(states, stream)) as lanes:
             state, elapsed, terminal = _visited(agent, lanes)
-        system = equations_of(env)
         draws = JUMP_DRAWS if _has_random_jumps(system, state) else 1
         rows = max(1, PASSES_AT_ONCE // (draws * state.shape[1]))
         parts = zip(state.split(rows), elapsed.split(rows), strict=True)

@@ -67,14 +67,9 @@ def make(
     if episode_duration is None:
         episode_duration = bar * min(EPISODE_BARS, bars / 4)
     simulator = TradingSimulator(history, chosen["period"], terms, episode_duration)
-    facts = {
-        "checksum": zlib.crc32(np.append(prices.price, prices.spacing).astype(np.float32).data),
-        "assets": list(prices.assets),
-        "last_time": str(prices.time[simulator.period[-1]]),
-    }
-    settings = _settings(bar, bars) | {"parts": len(prices.assets)}
     # The synthetic market follows from its options, up to rounding that differs by machine.
-    facts = {} if source is None else facts
+    facts = {} if source is None else _facts(prices, simulator.period[-1])
+    settings = _settings(bar, bars) | {"parts": len(prices.assets)}
     origin = Origin("trading" if recipe else None, recipe or {}, settings, tuned=TUNED, facts=facts)
     return TimedEnv(simulator, clock or clocks.TwoTailed(bar, 11 * bar), lanes, seed, origin)
 
@@ -87,6 +82,14 @@ TUNED = {
         "correlation_time": 0.0,
     }
 }
+
+
+def _facts(prices: Prices, last_bar: int) -> dict[str, Any]:
+    return {
+        "checksum": zlib.crc32(np.append(prices.price, prices.spacing).astype(np.float32).data),
+        "assets": list(prices.assets),
+        "last_time": str(prices.time[last_bar]),
+    }
 
 
 def _settings(bar: float, bars: int) -> dict[str, Any]:
