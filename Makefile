@@ -21,5 +21,5 @@ lint: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dm-control,export,tensorboard,video,wandb]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dm-control,export,ray,tensorboard,video,wandb]"
 	touch $@

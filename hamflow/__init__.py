@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hamflow.training.exporting import export
     from hamflow.training.recording import record
     from hamflow.training.residual import hjb_residual
+    from hamflow.training.sweeping import sweep
 
 __all__ = [
     "Agent",
@@ -36,6 +37,7 @@ __all__ = [
     "read_prices",
     "record",
     "resume",
+    "sweep",
     "train",
 ]
 
@@ -52,6 +54,7 @@ _HOMES = {
     "training.exporting": ("export",),
     "training.recording": ("record",),
     "training.residual": ("hjb_residual",),
+    "training.sweeping": ("sweep",),
 }
 _MODULES = (
     "actions",

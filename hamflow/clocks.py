@@ -3,6 +3,7 @@
 A clock is any function of a count and a `torch.Generator` that returns that many durations.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -68,9 +69,8 @@ class TwoTailed(Uniform):
     def __call__(self, count: int, generator: Generator) -> Tensor:
         durations = super().__call__(count, generator)
         tail = torch.rand(count, generator=generator, dtype=torch.float64)
-        durations[tail < self.shortest_share] = self.shortest
-        durations[tail >= 1 - self.longest_share] = self.longest
-        return durations
+        durations.masked_fill_(tail < self.shortest_share, self.shortest)
+        return durations.masked_fill_(tail >= 1 - self.longest_share, self.longest)
 
 
 def draw(clock: Clock, count: int, generator: Generator) -> Tensor:
@@ -87,12 +87,12 @@ def draw(clock: Clock, count: int, generator: Generator) -> Tensor:
             f"Asked for {count} durations, the clock returned shape {list(durations.shape)}."
             " Return one duration for each lane."
         )
-    valid = (durations > 0) & durations.isfinite()
-    if not valid.all():
-        raise SettingError(
-            f"The clock gave a duration of {durations[~valid][0].item()}, but a duration must be"
-            " positive and finite. Give the clock a lower bound above zero."
-        )
+    for extreme in map(float, durations.aminmax()):
+        if not 0 < extreme < math.inf:
+            raise SettingError(
+                f"The clock gave a duration of {extreme}, but a duration must be positive and"
+                " finite. Give the clock a lower bound above zero."
+            )
     return durations.reshape(count)
 
 

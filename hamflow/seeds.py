@@ -16,6 +16,25 @@ def stream(seed: int, purpose: str) -> int:
 @contextmanager
 def seeded(seed: int, purpose: str) -> Iterator[None]:
     """Draw torch's global random numbers from a stream, then give the caller's state back."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(stream(seed, purpose))
+    with forked():
+        for generator in generators():
+            generator.manual_seed(stream(seed, purpose))
         yield
+
+
+@contextmanager
+def forked() -> Iterator[None]:
+    """Afterwards, put torch's global generators back as they were."""
+    states = {generator: generator.get_state() for generator in generators()}
+    try:
+        yield
+    finally:
+        for generator, state in states.items():
+            generator.set_state(state)
+
+
+def generators() -> list[torch.Generator]:
+    """The processor's global generator, and the current GPU's once that is in use."""
+    if not torch.cuda.is_initialized():
+        return [torch.default_generator]
+    return [torch.default_generator, torch.cuda.default_generators[torch.cuda.current_device()]]

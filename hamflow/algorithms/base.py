@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Literal, Self, get_args
 
+import torch
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.data import RandomSampler, ReplayBuffer
@@ -91,6 +92,8 @@ class Settings(ABC):
     """The same seed and settings give the same run on the same machine."""
     lanes: int = 0
     """Copies of the environment that are stepped together."""
+    collectors: int = 0
+    """If not 0, this many Ray workers share the lanes. That pays for a slow simulator."""
     batch_size: int = 1_024
     """Transitions in each update."""
     learning_rate: float = 1e-2
@@ -174,6 +177,12 @@ class Settings(ABC):
                 f"warmup is {self.warmup:,}. Pass more decisions than that, or a smaller warmup."
             )
         require_count("lanes", self.lanes, least=0, most=MOST_LANES)
+        require_count("collectors", self.collectors, least=0, most=4_096)
+        if self.collectors and self.lanes % self.collectors:
+            raise SettingError(
+                f"{self.collectors} collectors cannot share {self.lanes} lanes evenly. Pass a"
+                " multiple of collectors as lanes, or leave lanes out."
+            )
         require_count("width", self.width, least=0, most=8_192)
         require_count("evaluations", self.evaluations, least=0, most=10_000)
         require_count("parts", self.parts)
@@ -223,9 +232,9 @@ class Settings(ABC):
     def _explorer(self, model: Model) -> TensorDictModuleBase:
         """The policy that collects data after the warm-up."""
 
-    def lanes_of(self, env: TimedEnv, seed: int) -> TimedEnv:
+    def lanes_of(self, env: TimedEnv, seed: int, device: torch.device | None = None) -> TimedEnv:
         """The copy of `env` that collects data."""
-        return env.spawn(self.lanes, seed)
+        return env.spawn(self.lanes, seed, device=device)
 
     def explorer(self, model: Model) -> TensorDictModuleBase:
         """The policy that collects data."""
@@ -342,12 +351,14 @@ class Settings(ABC):
         lanes = self.lanes or max(1, min(most, rows // 1_000, max(rows // (4 * episode), least)))
         if system.scales.horizon:
             lanes = self.lanes or max(1, min(lanes, rows // (4 * episode)))
-            if rows < lanes * episode:
-                raise SettingError(
-                    f"An episode takes {episode:,} decisions, so {lanes} lane(s) need"
-                    f" {lanes * episode:,} to reach the horizon. Raise decisions and"
-                    " replay_capacity to several times that, or use fewer lanes."
-                )
+        if self.collectors:
+            lanes = max(1, lanes // self.collectors) * self.collectors
+        if system.scales.horizon and rows < lanes * episode:
+            raise SettingError(
+                f"An episode takes {episode:,} decisions, so {lanes} lane(s) need"
+                f" {lanes * episode:,} to reach the horizon. Raise decisions and"
+                " replay_capacity to several times that, or use fewer lanes."
+            )
         return lanes
 
     def _row_bytes(self, system: System) -> int:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self
 
+import torch
+
 from hamflow import flow
 from hamflow.actions import Box
 from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
@@ -210,10 +212,10 @@ class Picard(Soft, Decoupled):
             growth=model.growth,
         )
 
-    def lanes_of(self, env: TimedEnv, seed: int) -> TimedEnv:
+    def lanes_of(self, env: TimedEnv, seed: int, device: torch.device | None = None) -> TimedEnv:
         if self.generator:
-            return KnownEnv(env, self.lanes, seed, self.probes)
-        return super().lanes_of(env, seed)
+            return KnownEnv(env, self.lanes, seed, self.probes, device)
+        return super().lanes_of(env, seed, device)
 
     def _row_bytes(self, system: System) -> int:
         # At most: a drift, the noises and two jumps.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import hamflow
-from hamflow.cli import commands, training
+from hamflow.cli import commands, sweeping, training
 from hamflow.errors import require_known
 from hamflow.registration import EQUATIONS
 
@@ -15,6 +15,8 @@ EXAMPLES = """examples:
   hamflow check-env plant:Plant --reward-is rate
   hamflow train picard --env plant:Plant --reward-is rate --discount-rate 0.02 --out runs/plant
   hamflow export runs/plant policy.onnx"""
+SWEEPING = """Every other flag of hamflow train takes one value, or several to be tried in turn:
+  hamflow sweep ct_sac sac --env pendulum --learning-rate 1e-3 3e-3 --out runs/rates"""
 
 
 def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, Any]]:
@@ -69,6 +71,7 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
     flag("--out", metavar="DIR", help="a new folder; by default one under runs/")
     flag("--networks", metavar="module:function", help="a function of (inputs, outputs)")
     flag("--logger", help="tensorboard or wandb")
+    _place_flags(flag)
     _reading_flags(flag)
     flag("--processes", type=int, help="other processes that step your environment")
     flag("--states", type=int, help="of lq")
@@ -84,6 +87,34 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
 
     flag = of_a_run("resume", training.resume)
     flag("--logger", help="tensorboard or wandb")
+    _place_flags(flag)
+
+    flag = command(
+        "sweep",
+        sweeping.sweep,
+        epilog=SWEEPING,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    flag("algorithms", nargs="+", metavar="ALGORITHM", help=ALGORITHMS)
+    flag("--out", required=True, metavar="DIR", help="the folder of the sweep")
+    flag(
+        "--seeds",
+        "--seed",
+        type=int,
+        nargs="+",
+        default=range(5),
+        metavar="N",
+        help="by default 0 1 2 3 4",
+    )
+    flag("--workers", type=int, default=0, help="runs at a time; by default one for each core")
+    flag(
+        "--ray",
+        nargs="?",
+        const="local",
+        metavar="ADDRESS",
+        help="run on Ray: a cluster, or else a local one",
+    )
+    flag("--networks", metavar="module:function", help="a function of (inputs, outputs)")
 
     flag = of_a_run("eval", commands.evaluate)
     flag("--episodes", type=int, default=20)
@@ -124,9 +155,16 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
     own = [name for action in chosen._actions for name in action.option_strings]
     if run is training.train:
         return run, flags | {"settings": rest, "usage": chosen.format_help(), "own_flags": own}
+    if run is sweeping.sweep:
+        return run, flags | {"settings": rest}
     if rest:
         require_known(f"flag of {arguments[0]}", rest[0].partition("=")[0], own)
     return run, flags
+
+
+def _place_flags(flag: Callable[..., Any]) -> None:
+    flag("--device", help="cpu, or a GPU such as cuda")
+    flag("--ray", metavar="ADDRESS", help="the cluster for --collectors; by default a local Ray")
 
 
 def _reading_flags(flag: Callable[..., Any]) -> None:

@@ -37,7 +37,8 @@ def train(
     out, logger, env, config, networks = (
         flags.pop(name, None) for name in ("out", "logger", "env", "config", "networks")
     )
-    again = _again(env, networks)
+    place = {name: flags.pop(name) for name in ("device", "ray") if name in flags}
+    again = _again(env, networks, place.get("ray"))
     start: str | hamflow.Agent = algorithm
     networks, usual = own_networks(networks), None
     if algorithm not in hamflow.algorithms.ALGORITHMS and _is_run(algorithm):
@@ -73,24 +74,33 @@ def train(
     folder = Path(out or run_folder.new_path(algorithm))
     with _reporting(folder, again):
         hamflow.train(
-            start, made, out=folder, networks=networks, logger=logger, **dataclasses.asdict(chosen)
+            start,
+            made,
+            out=folder,
+            networks=networks,
+            logger=logger,
+            **place,
+            **dataclasses.asdict(chosen),
         )
 
 
-def resume(folder: str, env: str | None, networks: str | None, logger: Any) -> None:
+def resume(
+    folder: str, env: str | None, networks: str | None, ray: str | None, **options: Any
+) -> None:
     """Take an interrupted run from its last checkpoint to its end."""
-    with _reporting(Path(folder), _again(env, networks)):
-        hamflow.resume(folder, env, networks=own_networks(networks), logger=logger)
+    with _reporting(Path(folder), _again(env, networks, ray)):
+        hamflow.resume(folder, env, networks=own_networks(networks), ray=ray, **options)
 
 
 def _is_run(name: str) -> bool:
     return Path(name).is_dir()
 
 
-def _again(env: str | None, networks: str | None) -> list[str]:
-    """The flags that name the user's code, which a run folder does not hold."""
+def _again(env: str | None, networks: str | None, ray: str | None) -> list[str]:
+    """The flags that name the user's code and cluster, which a run folder does not hold."""
     named = {"--env": env, "--networks": networks}
-    return [word for flag, name in named.items() if name and ":" in name for word in (flag, name)]
+    code = [word for flag, name in named.items() if name and ":" in name for word in (flag, name)]
+    return code + (["--ray", ray] if ray else [])
 
 
 def _require_known_flags(arguments: list[str], kind: Any, own_flags: list[str]) -> None:

@@ -29,8 +29,8 @@ class DurationSampler(Sampler):
 
     def mark_update(self, index: int | Tensor, *, storage: Storage | None = None) -> None:
         assert storage is not None
-        index = torch.as_tensor(index).reshape(-1)[-storage.max_size :]
-        durations = storage.get(index).get(("next", keys.DURATION)).reshape(-1).double()
+        index = torch.as_tensor(index).cpu().reshape(-1)[-storage.max_size :]
+        durations = storage.get(index).get(("next", keys.DURATION)).reshape(-1).cpu().double()
         if not (durations > 0).all():
             raise SettingError(
                 f"A transition has a duration of {durations.min().item()}, but a duration must be"

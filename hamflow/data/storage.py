@@ -46,7 +46,7 @@ class PackedStorage(Storage):
         self._empty()
 
     def set(self, cursor: int | Tensor, data: TensorDictBase, *, set_cursor: bool = True) -> None:
-        index = torch.as_tensor(cursor).reshape(-1)
+        index = torch.as_tensor(cursor).cpu().reshape(-1)
         if data.numel() != len(index):
             raise ValueError(
                 f"PackedStorage takes flat transitions, but got batch size {list(data.shape)}."
@@ -57,8 +57,11 @@ class PackedStorage(Storage):
             found = {key: data.get(key, None) for key in self._keys}
             self._blanks = {k: torch.zeros_like(v[0]) for k, v in found.items() if v is not None}
             width = sum(blank.numel() for blank in self._blanks.values())
-            self._rows = torch.empty(self.max_size, width, dtype=torch.float32)
+            device = next(iter(self._blanks.values())).device
+            self._rows = torch.empty(self.max_size, width, dtype=torch.float32, device=device)
         rows = torch.cat([data.get(key).reshape(len(index), -1).float() for key in self._blanks], 1)
+        # It lives where its data comes from, also after loading.
+        self._rows = self._rows.to(rows.device)
         # Of a batch longer than the ring, only the newest rows survive.
         self._rows[index[-self.max_size :]] = rows[-self.max_size :].detach()
         self._length = max(self._length, int(index.max()) + 1)
@@ -66,7 +69,7 @@ class PackedStorage(Storage):
     def get(self, index: int | slice | Tensor) -> TensorDictBase:
         rows = self._rows[: self._length]
         if isinstance(index, Tensor) and index.ndim == 1 and index.dtype == torch.long:
-            rows = rows.index_select(0, index)
+            rows = rows.index_select(0, index.to(rows.device))
         else:
             rows = rows[index]
         columns = rows.split([blank.numel() for blank in self._blanks.values()], -1)

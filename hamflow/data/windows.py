@@ -81,25 +81,26 @@ class WindowReplay(ReplayBuffer):
         after = steps.get("next")
         stops = after.get(keys.DONE) | (after.get(keys.LUMP, 0) != 0)
         own = torch.cat([after.get(keys.DURATION).float(), after.get(keys.REWARD).float()], -1)
-        own = torch.cat([own.double(), stops], -1)
+        # Only the rows follow their data to a GPU. Finding windows takes many small steps.
+        own = torch.cat([own.double(), stops], -1).cpu()
         start = torch.zeros_like(own[0])
         if len(self._totals):
             # A lane that does not go on from where it was has been reset between the batches.
-            moved = (steps.get(keys.OBSERVATION)[0] != self._latest).flatten(1).any(1)
+            moved = (steps.get(keys.OBSERVATION)[0].cpu() != self._latest).flatten(1).any(1)
             start = self._totals.clone()
             start[:, STOPS] += moved
-        self._latest = after.get(keys.OBSERVATION)[-1].clone()
+        self._latest = after.get(keys.OBSERVATION)[-1].to("cpu", copy=True)
         totals = torch.cat([start[None], own]).cumsum(0)
         if (new_draw := steps.get(keys.NEW_DRAW, None)) is not None:
-            draws = new_draw[..., 0].cumsum(0)
+            draws = new_draw[..., 0].cpu().cumsum(0)
             totals[..., STOPS] += torch.cat([draws, draws[-1:]])
 
-        index = super().extend(steps.reshape(-1), **options)
+        index = super().extend(steps.reshape(-1), **options).cpu()
         size = self.storage.max_size
         self._before[index[-size:]] = totals[:-1].flatten(0, 1)[-size:]
         self._totals = totals[-1]
         self._shortest = min(self._shortest, own[..., TIME].min().item())
-        ended = self._written + after.get(keys.TERMINATED).flatten().nonzero()[:, 0]
+        ended = self._written + after.get(keys.TERMINATED).cpu().flatten().nonzero()[:, 0]
         self._written += len(index)
         finals = torch.cat([self._finals, ended])
         self._finals = finals[finals >= self._written - size]
@@ -125,21 +126,22 @@ class WindowReplay(ReplayBuffer):
 
         after = self.storage.get(last).get("next")
         own = torch.cat([after.get(keys.DURATION), after.get(keys.REWARD)], -1)
-        ends = self._totals_before(last)[:, :STOPS] + own
-        duration, reward = (ends - before[:, :STOPS]).float().split(1, -1)
+        ends = self._totals_before(last)[:, :STOPS] + own.cpu()
+        duration, reward = (ends - before[:, :STOPS]).to(own).split(1, -1)
         after.update({keys.DURATION: duration, keys.REWARD: reward})
+        holds = further[:, None].to(own.device) + 1
         # A midpoint belongs to one hold.
         for key in {keys.MIDPOINT_DURATION, keys.MIDPOINT_REWARD} & set(after.keys()):
-            after.set(key, after.get(key) * (further == 0)[:, None])
+            after.set(key, after.get(key) * (holds == 1))
         if self.pieces:
-            ends[:, EARNED] -= after.get(keys.LUMP, torch.zeros_like(reward))[:, 0]
+            ends[:, EARNED] -= after.get(keys.LUMP, torch.zeros_like(reward))[:, 0].cpu()
             rows.set(keys.WINDOW, self._pieces(first, further, ends))
             rows.set(keys.FINAL, self._final_states(last))
         elif self.span or self.holds:
-            after.set(keys.HOLDS, further[:, None] + 1)
+            after.set(keys.HOLDS, holds)
         rows.set("next", after)
         if self.by_duration:
-            again = torch.multinomial(duration[:, 0], len(rows), replacement=True)
+            again = torch.multinomial(duration[:, 0].cpu(), len(rows), replacement=True)
             rows, info["index"] = rows[again], first[again]
         return (rows, info) if return_info else rows
 
@@ -209,7 +211,7 @@ class WindowReplay(ReplayBuffer):
         entries = {
             k: rows.get(k).unflatten(0, index.shape) for k in (keys.OBSERVATION, keys.ACTION)
         }
-        duration, reward = amounts.float().unbind(-1)
+        duration, reward = amounts.to(rows.get(keys.OBSERVATION)).unbind(-1)
         return TensorDict(entries | {keys.DURATION: duration, keys.REWARD: reward}, [len(first)])
 
     def _final_states(self, otherwise: Tensor) -> TensorDictBase:

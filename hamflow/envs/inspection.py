@@ -75,6 +75,17 @@ def checked(problem: Problem, *, has_horizon: bool) -> tuple[Problem, Tensor]:
     return tidy, states
 
 
+def try_on(problem: Problem, device: torch.device, states: Tensor) -> None:
+    """Raise torch's error, unless the functions of a checked problem take and give `device`."""
+    actions = _random_actions(problem, states, Generator().manual_seed(0)).to(device)
+    states = states.to(device)
+    of_both = problem.drift, problem.diffusion, problem.reward_rate, problem.reward_noise
+    results = [function(states, actions) for function in of_both if function]
+    results += [each(states) for each in (problem.observe, problem.terminal_reward) if each]
+    if any(result.device != states.device for result in results):
+        raise RuntimeError("a result is on another device")
+
+
 def _followed(function: Any, tidy: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     """`function`, with its own signature, and then `tidy` of its result and the state."""
 

@@ -66,8 +66,15 @@ def coefficients(
 class KnownEnv(TimedEnv):
     """A copy of an SDE's environment whose transitions carry the coefficients at their start."""
 
-    def __init__(self, env: TimedEnv, lanes: int, seed: int, probes: int = 4) -> None:
-        super().__init__(equations_of(env), env.clock, lanes, seed, env.origin)
+    def __init__(
+        self,
+        env: TimedEnv,
+        lanes: int,
+        seed: int,
+        probes: int = 4,
+        device: torch.device | None = None,
+    ) -> None:
+        super().__init__(equations_of(env), env.clock, lanes, seed, env.origin, device)
         self.probes = probes
         equations_of(self).restart(torch.ones(lanes, dtype=torch.bool))
         example = self._coefficients(self.actions.random(lanes, self.generator))
@@ -79,11 +86,8 @@ class KnownEnv(TimedEnv):
 
     def _coefficients(self, action: Tensor) -> dict[str, Tensor]:
         system = equations_of(self)
-        return coefficients(
-            system,
-            system.state,
-            system.elapsed,
-            system.allowed(action),
-            self.probes,
-            self.generator,
+        action = system.allowed(action.to(system.device))
+        entries = coefficients(
+            system, system.state, system.elapsed, action, self.probes, self.generator
         )
+        return {key: entry.to(self.device) for key, entry in entries.items()}

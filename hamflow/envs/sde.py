@@ -1,6 +1,8 @@
 """A controlled stochastic differential equation, simulated in many lanes."""
 
 import math
+import sys
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -52,6 +54,7 @@ class SDESimulator(Simulator):
         self.max_step = max_step
         self.episode_duration = episode_duration
         self.terminates = terminates
+        self._states = states
         self._blank_state = torch.zeros_like(states[0])
         self.observation_size = self.problem.observe(states).shape[1] + terminates
         self.has_features = self.problem.observe is not Problem.observe
@@ -65,21 +68,42 @@ class SDESimulator(Simulator):
         return self._rounded(self._exact)
 
     def allocate(self, lanes: int, generator: Generator) -> None:
-        self.generator = generator
+        self.generator, self.device = generator, Simulator.device
         # Summed in float64, so that a small step is not lost beside a large state.
         self._exact = self._blank_state.repeat(lanes, 1).double()
         self.elapsed = torch.zeros(lanes, dtype=torch.float64)
 
+    def move(self, device: torch.device) -> None:
+        """The state goes there. Times and random numbers stay, so a seed gives the same paths."""
+        if self.problem.jumps:
+            # They come one by one, and the processor would wait for the device at each.
+            return
+        try:
+            inspection.try_on(self.problem, device, self._states)
+        except (RuntimeError, TypeError) as error:
+            print(
+                f"Your equations do not run on {device} ({error}), so the processor steps them."
+                " Give their constants the state's device, as in matrix.to(state).",
+                file=sys.stderr,
+            )
+        else:
+            self.device, self._exact = device, self._exact.to(device)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._exact = self._exact.to(self.device)
+
     def restart(self, mask: Tensor) -> Tensor:
         starts = self.problem.initial_state(int(mask.sum()), self.generator)
-        self._exact = self._exact.index_put((mask,), starts.double())
+        self._exact = self._exact.index_put((mask,), starts.to(self._exact))
         self.elapsed = self.elapsed.masked_fill(mask, 0.0)
         return self.observe(self.state, self.elapsed)
 
     def allowed(self, action: Tensor) -> Tensor:
         """`action` as the problem's functions get it."""
         if isinstance(self.actions, Box):
-            low, high = self._blank_state.new_tensor([self.actions.low, self.actions.high])
+            bounds = [self.actions.low, self.actions.high]
+            low, high = self._blank_state.new_tensor(bounds, device=action.device)
             action = action.to(low.dtype).clamp(low, high)
         return action
 
@@ -87,7 +111,7 @@ class SDESimulator(Simulator):
         """What an agent sees of `state`."""
         features = self.problem.observe(self._rounded(state))
         if self.terminates:
-            return torch.cat([features, elapsed.to(features.dtype).unsqueeze(-1)], -1)
+            return torch.cat([features, elapsed.to(features).unsqueeze(-1)], -1)
         return features
 
     def hold(self, action: Tensor, duration: Tensor) -> Hold:
@@ -103,7 +127,8 @@ class SDESimulator(Simulator):
         state, second, rate = self._advance(midpoint, action, half, rate)
         lump = torch.zeros_like(rate)
         if self.problem.terminal_reward is not None and ended.any():
-            lump = torch.where(ended, self.problem.terminal_reward(self._rounded(state)), 0.0)
+            final = self.problem.terminal_reward(self._rounded(state))
+            lump = torch.where(ended.to(self.device), final, 0.0)
 
         hold = Hold(
             observation=self.observe(state, self.elapsed + duration),
@@ -127,15 +152,15 @@ class SDESimulator(Simulator):
         """The state after `span`, the reward earned on the way, and the last reward rate."""
         state = self._rounded(exact)
         count = math.ceil(span.max().item() / self.max_step - 1e-9)
-        step = (span / count).to(state.dtype).unsqueeze(-1)
+        step = (span / count).to(state).unsqueeze(-1)
         deviation = step.sqrt()
         total, amounts = rate / 2, torch.zeros_like(rate)
         for _ in range(count):
             if self.problem.reward_noise is not None:
-                shake = deviation[:, 0] * torch.randn(len(state), generator=self.generator)
+                shake = deviation[:, 0] * self._normal(len(state))
                 amounts = amounts + self.problem.reward_noise(state, action) * shake
             diffusion = self.problem.diffusion(state, action)
-            noise = torch.randn(len(state), diffusion.shape[-1], generator=self.generator)
+            noise = self._normal(len(state), diffusion.shape[-1])
             exact = exact + integrators.heun_change(
                 self.problem.drift, diffusion, state, action, step, deviation * noise
             )
@@ -147,6 +172,9 @@ class SDESimulator(Simulator):
             rate = self.problem.reward_rate(state, action)
             total = total + rate
         return exact, (total - rate / 2) * step.squeeze(-1) + amounts, rate
+
+    def _normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator).to(self.device)
 
     def _rounded(self, exact: Tensor) -> Tensor:
         return exact.to(self._blank_state.dtype)

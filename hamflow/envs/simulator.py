@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import torch
 from torch import Generator, Tensor
 
 from hamflow.actions import ActionSet
@@ -43,6 +44,8 @@ class Simulator(Resumable, ABC):
     """The form in which the user has an observation, unless that is a vector."""
     most_lanes: int | None = None
     """Where every lane has a cost of its own, the most that are stepped together by default."""
+    device = torch.device("cpu")
+    """Where it takes its actions."""
     keeps_time = False
     """Whether it chooses how long each hold lasts, whatever the clock asks."""
     is_event_driven = False
@@ -64,6 +67,9 @@ class Simulator(Resumable, ABC):
     @abstractmethod
     def hold(self, action: Tensor, duration: Tensor) -> Hold:
         """Hold each lane's action for as near to its float64 `duration` as the system allows."""
+
+    def move(self, device: torch.device) -> None:
+        """Step the allocated lanes on `device`, if this kind of system can."""
 
     def close(self) -> None:
         """Release what the lanes hold."""

@@ -54,11 +54,12 @@ class TimedEnv(EnvBase):
         lanes: int = 64,
         seed: int = 0,
         origin: Origin | None = None,
+        device: torch.device | None = None,
     ) -> None:
         require_count("lanes", lanes, most=MOST_LANES)
         require_count("seed", seed, least=0)
         lanes, seed = int(lanes), int(seed)
-        super().__init__(batch_size=[lanes])
+        super().__init__(batch_size=[lanes], device=device)
         self.lanes = lanes
         self.clock = clock
         self.mean_duration = clocks.mean_duration(clock)
@@ -72,16 +73,24 @@ class TimedEnv(EnvBase):
         self.generator = Generator().manual_seed(seed)
         self.simulator = copy.copy(simulator)
         self.simulator.allocate(lanes, self.generator)
+        if device is not None:
+            self.simulator.move(device)
         self._declare_specs()
 
-    def spawn(self, lanes: int, seed: int, clock: clocks.Clock | None = None) -> "TimedEnv":
+    def spawn(
+        self,
+        lanes: int,
+        seed: int,
+        clock: clocks.Clock | None = None,
+        device: torch.device | None = None,
+    ) -> "TimedEnv":
         """The same system with lanes and a random stream of its own. This one is not touched."""
         if clock is not None and self.simulator.keeps_time:
             raise SettingError(
                 "This environment decides how long its steps last, so it takes no other clock."
                 " Make one that has the steps you want, and pass that."
             )
-        return TimedEnv(self.simulator, clock or self.clock, lanes, seed, self.origin)
+        return TimedEnv(self.simulator, clock or self.clock, lanes, seed, self.origin, device)
 
     def snapshot(self) -> dict[str, Any]:
         """The state of the random stream and of every lane. It is not a copy."""
@@ -135,29 +144,32 @@ class TimedEnv(EnvBase):
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
         mask = None if tensordict is None else tensordict.get("_reset", None)
-        mask = torch.ones(self.lanes, dtype=torch.bool) if mask is None else mask.reshape(-1)
-        observation = self.simulator.restart(mask).to(torch.float32, copy=True)
+        mask = torch.ones(self.lanes, dtype=torch.bool) if mask is None else mask.reshape(-1).cpu()
+        observation = self.simulator.restart(mask).to(self.device, torch.float32, copy=True)
         self._decisions[mask] = 0
         start = self.observation_spec.zero().update(self.full_done_spec.zero())
         return start.set(keys.OBSERVATION, observation)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         # Every shape is already set, and checking them takes as long as a few lanes of physics.
-        return TensorDict._new_unsafe(self.advance(tensordict.get(keys.ACTION)), self.batch_size)
+        entries = self.advance(tensordict.get(keys.ACTION))
+        return TensorDict._new_unsafe(entries, self.batch_size, self.device)
 
     def advance(self, action: Tensor) -> dict[str, Tensor]:
         """Hold `action` in every lane, and return the entries that `step` puts under "next"."""
         duration = clocks.draw(self.clock, self.lanes, self.generator)
-        hold = self.simulator.hold(action.detach(), duration)
+        hold = self.simulator.hold(action.detach().to(self.simulator.device), duration)
         # Copies, because a simulator may go on writing into what it returned.
         entries = {
             key: entry.reshape(self.lanes, -1).to(
-                torch.float32 if entry.is_floating_point() else entry.dtype, copy=True
+                self.device, torch.float32 if entry.is_floating_point() else entry.dtype, copy=True
             )
             for key, entry in hold._asdict().items()
         }
         if self.decision_cap is not None:
-            entries[keys.TRUNCATED] |= self._decisions.add_(1) >= self.decision_cap
+            entries[keys.TRUNCATED] |= (self._decisions.add_(1) >= self.decision_cap).to(
+                self.device
+            )
         if self.runaway is not None:
             lost = self.runaway(entries[keys.OBSERVATION], entries[keys.REWARD_RATE])
             charge = lost * entries[keys.REWARD_RATE] / self.runaway.discount_rate

@@ -1,17 +1,17 @@
 """Policies that collect training data."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
 
 from hamflow import keys
 from hamflow.actions import ActionSet, Box
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.model import Model
-from hamflow.modules.policy import Policy, recorded
+from hamflow.modules.policy import Policy, Repeated
 from hamflow.resumable import Resumable
 
 MOST_RECORDED_ROWS = 128
@@ -36,7 +36,7 @@ class Explorer(Resumable, TensorDictModuleBase):
         self.uniform = model.actions.random(1, torch.Generator())
         self.out_keys += [keys.NEW_DRAW] if correlation_time else []
         self.is_uniform, self.shift = torch.tensor([False]), torch.zeros(())
-        self._act: Callable[[torch.Tensor], torch.Tensor] | None = None
+        self._act = Repeated(Policy(model, for_user=False))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, actions = tensordict.get(keys.OBSERVATION), self.model.actions
@@ -54,13 +54,32 @@ class Explorer(Resumable, TensorDictModuleBase):
             tensordict.set(keys.NEW_DRAW, keep(~new, new))
         return tensordict.set(keys.ACTION, action)
 
-    def _best(self, observation: torch.Tensor) -> torch.Tensor:
+    def _best(self, observation: Tensor) -> Tensor:
         if len(observation) > MOST_RECORDED_ROWS:
             rows = (~self.is_uniform).nonzero().squeeze(-1)
             return self.uniform.index_put((rows,), self.model.act(observation[rows]))
-        if self._act is None:
-            self._act = recorded(Policy(self.model, for_user=False), observation)
         return self._act(observation)
+
+
+class _Driven(nn.Module):
+    """One decision of a `CorrelatedExplorer`: its action, and its noise."""
+
+    def __init__(self, actor: SquashedGaussian, correlation_time: float, noise: float) -> None:
+        super().__init__()
+        self.actor, self.correlation_time, self.noise = actor, correlation_time, noise
+
+    def forward(
+        self, observation: Tensor, last_hold: Tensor, drift: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if self.correlation_time:
+            # An Ornstein–Uhlenbeck step.
+            memory = _memory(last_hold, self.correlation_time)
+            noise = memory * drift + (1 - memory * memory).sqrt() * noise
+        if self.actor.stochastic:
+            return self.actor.action(observation, noise), noise
+        scale = self.actor.scale
+        action = self.actor.mode(observation) + self.noise * scale.radius * noise
+        return action.clamp(scale.low, scale.high), noise
 
 
 class CorrelatedExplorer(Resumable, TensorDictModuleBase):
@@ -75,22 +94,18 @@ class CorrelatedExplorer(Resumable, TensorDictModuleBase):
     def __init__(self, actor: SquashedGaussian, correlation_time: float, noise: float) -> None:
         super().__init__()
         self.in_keys, self.out_keys = [keys.OBSERVATION, keys.DURATION], [keys.ACTION]
-        self.actor, self.correlation_time, self.noise = actor, correlation_time, noise
+        self.actor, self.correlation_time = actor, correlation_time
         self.drift = torch.zeros(())
+        self._act = Repeated(_Driven(actor, correlation_time, noise))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, last_hold = tensordict.get(keys.OBSERVATION), tensordict.get(keys.DURATION)
-        scale = self.actor.scale
-        noise = torch.randn(len(observation), len(scale.low))
-        if self.correlation_time and self.drift.ndim:
-            # An Ornstein–Uhlenbeck step.
-            memory = _memory(last_hold, self.correlation_time)
-            noise = memory * self.drift + (1 - memory * memory).sqrt() * noise
-        self.drift = noise
-        if self.actor.stochastic:
-            return tensordict.set(keys.ACTION, self.actor.action(observation, noise))
-        action = self.actor.mode(observation) + self.noise * scale.radius * noise
-        return tensordict.set(keys.ACTION, action.clamp(scale.low, scale.high))
+        noise = torch.randn(len(observation), len(self.actor.scale.low)).to(observation.device)
+        if not self.drift.ndim:
+            # There is no earlier noise to remember, even where a warm-up took the last decision.
+            last_hold = torch.zeros_like(last_hold)
+        action, self.drift = self._act(observation, last_hold, self.drift.to(noise.device), noise)
+        return tensordict.set(keys.ACTION, action)
 
 
 class WarmUp(Resumable, TensorDictModuleBase):
@@ -123,19 +138,20 @@ class WarmUp(Resumable, TensorDictModuleBase):
         return tensordict.set(keys.ACTION, self.held)
 
 
-def _keeper(last_hold: torch.Tensor, correlation_time: float) -> Callable[..., torch.Tensor]:
+def _keeper(last_hold: Tensor, correlation_time: float) -> Callable[..., Tensor]:
     """A function of an old and a new draw that keeps the old one in some lanes."""
+    device = last_hold.device
     if not correlation_time:
-        return lambda old, new: new
+        return lambda old, new: new.to(device)
     kept = torch.rand_like(last_hold) < _memory(last_hold, correlation_time)
-    return partial(_choose, kept)
+    return lambda old, new: _choose(kept, old.to(device), new.to(device))
 
 
-def _choose(mask: torch.Tensor, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+def _choose(mask: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """`first` in the lanes of `mask`, `[lanes, 1]`, and `second` in the others."""
     return torch.where(mask if second.ndim > 1 else mask[:, 0], first, second)
 
 
-def _memory(last_hold: torch.Tensor, correlation_time: float) -> torch.Tensor:
+def _memory(last_hold: Tensor, correlation_time: float) -> Tensor:
     """How much of the last decision's noise remains. An episode's first has no last hold."""
     return torch.exp(last_hold / -correlation_time) * (last_hold > 0)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,8 @@ from hamflow.modules.grid import ActionGrid
 from hamflow.modules.layers import ActionScale
 from hamflow.modules.model import Model
 from hamflow.modules.own import OwnBody
+
+WORTH_RECORDING = 1_000
 
 
 class Policy(nn.Module):
@@ -32,7 +35,21 @@ def in_user_form(actions: ActionSet, rows: Tensor) -> Tensor:
     return rows + actions.start if actions.start else rows
 
 
-def recorded(policy: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
+class Repeated:
+    """Calls `policy`, and a recording of it once that would have repaid its making."""
+
+    def __init__(self, policy: nn.Module) -> None:
+        self._policy, self._calls = policy, 0
+        self._recordings: dict[torch.Size, Callable[..., Any]] = {}
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        self._calls += 1
+        if self._calls == WORTH_RECORDING and inputs[0].is_cpu:
+            self._recordings[inputs[0].shape] = recorded(self._policy, *inputs)
+        return self._recordings.get(inputs[0].shape, self._policy.forward)(*inputs)
+
+
+def recorded(policy: nn.Module, *example: Tensor) -> Callable[..., Any]:
     """`policy` as one call for inputs shaped like `example`. It reads the present weights.
 
     On a few rows most of the time goes to Python. TorchScript is deprecated, but its successors

@@ -45,16 +45,21 @@ class Agent:
     """Whether its last run began from a trained agent."""
     _act_once: Callable[[Tensor], Tensor] | None = field(default=None, init=False)
 
+    @property
+    def device(self) -> torch.device:
+        """Where its networks are. That is the processor, except while it trains on a GPU."""
+        return self.model.normalizer.mean.device
+
     def act(self, observation: Any) -> Any:
         """The best action, or the mode of a soft policy."""
         rows, batch, device = inputs.observations(self.system.layout, observation)
-        if len(rows) == 1:
+        if len(rows) == 1 and self.model.normalizer.mean.is_cpu:
             if self._act_once is None:
                 self._act_once = recorded(Policy(self.model), torch.from_numpy(rows))
             with torch.inference_mode():
                 action = self._act_once(torch.from_numpy(rows)).numpy()
             return _shaped(action, batch, device)
-        return _shaped(_in_parts(Policy(self.model), rows), batch, device)
+        return _shaped(self._in_parts(Policy(self.model), rows), batch, device)
 
     def value(self, observation: Any) -> Any:
         """V, in reward × time."""
@@ -132,18 +137,17 @@ class Agent:
 
     def _of_observations(self, method: Callable[..., Tensor], observation: Any) -> Any:
         rows, batch, device = inputs.observations(self.system.layout, observation)
-        return _shaped(_in_parts(method, rows), batch, device)
+        return _shaped(self._in_parts(method, rows), batch, device)
 
     def _of_pairs(self, method: Callable[..., Tensor], observation: Any, action: Any) -> Any:
         rows, batch, device = inputs.observations(self.system.layout, observation)
         rows, actions, batch = inputs.with_actions(rows, batch, self.system.actions, action)
-        return _shaped(_in_parts(method, rows, actions), batch, device)
+        return _shaped(self._in_parts(method, rows, actions), batch, device)
 
-
-@torch.no_grad()
-def _in_parts(method: Callable[..., Tensor], *columns: np.ndarray) -> np.ndarray:
-    parts = zip(*(torch.from_numpy(each).split(ROWS_AT_ONCE) for each in columns), strict=True)
-    return torch.cat([method(*part) for part in parts]).numpy()
+    @torch.no_grad()
+    def _in_parts(self, method: Callable[..., Tensor], *columns: np.ndarray) -> np.ndarray:
+        parts = (torch.from_numpy(each).to(self.device).split(ROWS_AT_ONCE) for each in columns)
+        return torch.cat([method(*part) for part in zip(*parts, strict=True)]).cpu().numpy()
 
 
 def _shaped(rows: np.ndarray, batch: tuple[int, ...], device: torch.device | None) -> Any:

@@ -88,7 +88,7 @@ def _outline(state: Any, name: str, tensors: dict[str, Tensor]) -> list[Any]:
         parts = {key: _outline(part, f"{name}{key}/", tensors) for key, part in state.items()}
         return ["dict", parts]
     if isinstance(state, Tensor | np.ndarray):
-        tensor = torch.as_tensor(state).detach().contiguous()
+        tensor = torch.as_tensor(state).detach().cpu().contiguous()
         # safetensors refuses shared memory, and copying all would double a replay's.
         memory = tensor.untyped_storage()
         if any(each.untyped_storage().data_ptr() == memory.data_ptr() for each in tensors.values()):

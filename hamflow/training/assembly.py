@@ -5,22 +5,24 @@ import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torchrl.collectors import Collector
+import torch
 
-from hamflow import seeds
 from hamflow.envs import TimedEnv
 from hamflow.envs.opening import OWN_OPTIONS, TASK_OPTIONS, EnvLike, open_env
 from hamflow.errors import RunFolderError, SettingError
 from hamflow.modules.own import NetworksLike
 from hamflow.training import run_folder
 from hamflow.training.agent import Agent
+from hamflow.training.cluster import LOCAL
+from hamflow.training.devices import placed, require_device
 from hamflow.training.keeper import is_finished, require_resumable
 from hamflow.training.loggers import LoggerLike, require_logger
 from hamflow.training.loop import Callback, Probe, fit
 from hamflow.training.offline import agent_for_log
-from hamflow.training.preparation import continued_agent, new_agent, training_lanes
+from hamflow.training.preparation import continued_agent, new_agent
+from hamflow.training.remote import RemoteLanes
 from hamflow.training.saving import load, load_env, read_config, reading_options
-from hamflow.training.sources import Logged
+from hamflow.training.sources import Lanes, Logged, Source
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -39,6 +41,8 @@ def train(
     callback: Callback | None = None,
     logger: LoggerLike = None,
     progress: bool = True,
+    device: str | torch.device = "cpu",
+    ray: str | None = None,
     **settings: Any,
 ) -> Agent:
     """Train an agent on copies of `env`, or on a log.
@@ -57,6 +61,9 @@ def train(
         callback: A function of the agent and each new row. Returning True stops the run.
         logger: "tensorboard", "wandb" or a TorchRL logger, which gets the rows too.
         progress: Whether to show a progress bar on a terminal.
+        device: Where to train: "cpu", or a GPU such as "cuda". The agent returns on the processor.
+        ray: The address of the Ray cluster for the setting `collectors`. Without it, a Ray starts
+            on this machine.
         **settings: Fields of the algorithm's settings, such as `discount_rate` and `decisions`;
             `preset`, the name of a group of them; and the options of an `env` that is not yet
             made, such as `reward_is`. In place of `env`, `log` names a file to be read with the
@@ -65,6 +72,7 @@ def train(
     if out is not None:
         run_folder.require_free(out)
     require_logger(logger, out)
+    place = require_device(device)
     usual = reading_options(algorithm.environment) if isinstance(algorithm, Agent) else None
     made, settings = gather(env, config, settings, usual)
     if isinstance(algorithm, Agent) and networks is not None:
@@ -75,9 +83,8 @@ def train(
         agent = continued_agent(algorithm, made, **settings)
     else:
         agent = new_agent(algorithm, made, networks=networks, **settings)
-    return _fit(
-        agent, made, out=out, probe=probe, callback=callback, logger=logger, progress=progress
-    )
+    watchers = {"probe": probe, "callback": callback, "logger": logger, "progress": progress}
+    return _fit(agent, made, place, ray, out=out, **watchers)
 
 
 def resume(
@@ -89,17 +96,21 @@ def resume(
     callback: Callback | None = None,
     logger: LoggerLike = None,
     progress: bool = True,
+    device: str | torch.device | None = None,
+    ray: str | None = None,
 ) -> Agent:
     """Take a run from its last checkpoint to its end. A finished one is only loaded.
 
     A folder stores no code, so your own `env` and `networks` are passed again. The other arguments
-    are those of `train`.
+    are those of `train`, and `device` is by default the one that the run began on.
     """
     agent, folder = load(folder, networks), Path(folder)
     if is_finished(folder):
         return agent
     require_resumable(folder)
-    if not read_config(folder).get("standard_parts"):
+    config = read_config(folder)
+    place = require_device(device or config.get("device", "cpu"))
+    if not config.get("standard_parts"):
         raise RunFolderError(
             f"{folder} was begun by a recipe, whose parts may not be the standard ones. Run that"
             " recipe again with the same settings, and have it call fit with resume=True."
@@ -107,12 +118,12 @@ def resume(
     made: TimedEnv | Log
     if "log" in agent.environment["options"]:
         made = _saved_log(agent, env)
-    elif _is_log(env):
+    elif is_log(env):
         raise RunFolderError(f"{folder} was begun on an environment. Pass that, and not a log.")
     else:
         made = load_env(folder, env)
     watchers = {"probe": probe, "callback": callback, "logger": logger, "progress": progress}
-    return _fit(agent, made, out=folder, resume=True, **watchers)
+    return _fit(agent, made, place, ray, out=folder, resume=True, **watchers)
 
 
 def gather(
@@ -122,13 +133,13 @@ def gather(
     usual: dict[str, Any] | None = None,
 ) -> "tuple[TimedEnv | Log, dict[str, Any]]":
     """The environment and the settings that `train`'s arguments and its config file ask for."""
-    settings = (_read_settings(Path(config)) if config else {}) | given
+    settings = (read_settings(Path(config)) if config else {}) | given
     named = settings.pop("env", None)
     if (source := settings.pop("log", None)) is not None:
         if env is not None or named is not None:
             raise SettingError("A run takes an environment or a log. Train on one after the other.")
-        env = source if _is_log(source) else _read_log(source, settings)
-    if _is_log(env):
+        env = source if is_log(source) else _read_log(source, settings)
+    if is_log(env):
         return env, settings
     if env is None and named is None:
         raise SettingError("Training needs an environment or a log. Pass env, or --env or --log.")
@@ -136,7 +147,8 @@ def gather(
     return open_env(named if env is None else env, usual, **options), settings
 
 
-def _is_log(source: object) -> "TypeIs[Log]":
+def is_log(source: object) -> "TypeIs[Log]":
+    """Whether `source` is a result of `read_log`."""
     # The readers take half a second to import, and no log exists before they have been.
     return "hamflow.tables" in sys.modules and isinstance(source, sys.modules["hamflow.tables"].Log)
 
@@ -149,7 +161,7 @@ def _read_log(source: Any, settings: dict[str, Any]) -> "Log":
 
 def _saved_log(agent: Agent, given: object) -> "Log":
     """The log that a run was begun on: `given`, or read again from its file."""
-    if _is_log(given):
+    if is_log(given):
         return given
     options = dict(agent.environment["options"])
     if (file := options.pop("log")) is None or given is not None:
@@ -157,7 +169,8 @@ def _saved_log(agent: Agent, given: object) -> "Log":
     return _read_log(file, options)
 
 
-def _read_settings(file: Path) -> dict[str, Any]:
+def read_settings(file: Path) -> dict[str, Any]:
+    """The keywords in a TOML file."""
     try:
         table = tomllib.loads(file.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -173,22 +186,19 @@ def _read_settings(file: Path) -> dict[str, Any]:
     return {name.replace("-", "_"): value for name, value in table.items()}
 
 
-def _fit(agent: Agent, env: "TimedEnv | Log", **options: Any) -> Agent:
+def _fit(
+    agent: Agent, env: "TimedEnv | Log", device: torch.device, ray: str | None, **options: Any
+) -> Agent:
     settings = agent.settings
-    source = _collector(agent, env) if isinstance(env, TimedEnv) else Logged(env)
-    loss = settings.loss(agent.model, agent.system)
-    return fit(agent, source, settings.replay(), loss, is_standard=True, **options)
-
-
-def _collector(agent: Agent, env: TimedEnv) -> Collector:
-    settings = agent.settings
-    # Making a collector tries the policy, which draws random numbers.
-    with seeds.seeded(settings.seed, "collector"):
-        return Collector(
-            training_lanes(agent, env),
-            settings.explorer(agent.model),
-            frames_per_batch=settings.decisions_per_round,
-            total_frames=settings.total_decisions,
-            track_traj_ids=False,
-            auto_register_policy_transforms=False,
-        )
+    if ray is not None and not settings.collectors:
+        raise SettingError("ray says where collectors run. Pass how many as collectors.")
+    with placed(agent, device):
+        replay, loss = settings.replay(), settings.loss(agent.model, agent.system)
+        source: Source
+        if not isinstance(env, TimedEnv):
+            source = Logged(env)
+        elif settings.collectors:
+            source = RemoteLanes(agent, env, ray or LOCAL)
+        else:
+            source = Lanes.of(agent, env)
+        return fit(agent, source, replay, loss, is_standard=True, **options)

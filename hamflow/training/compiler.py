@@ -7,15 +7,21 @@ from contextlib import contextmanager
 from operator import attrgetter
 
 import torch
+from tensordict.nn import CudaGraphModule
 from torch import Tensor, fx
 from torch._ops import OpOverload
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.dialect.common.cse_pass import CSEPass, rand_ops
+from torch.fx.passes.shape_prop import ShapeProp
 
+from hamflow import seeds
+from hamflow.training.pairing import pair_products
 from hamflow.training.products import Precision, accelerate
 
 TensorFunction = Callable[..., Sequence[Tensor]]
 
+WARM_UPS = 3
+"""The calls up to the one that captures a CUDA graph."""
 _OPTIONS = {
     # Together these cut a cold compilation from over a minute to about 15 s.
     "compile_threads": 1,
@@ -53,11 +59,13 @@ def compiled(
 ) -> TensorFunction:
     """`function` as a graph of tensor operations, and with `native` as machine code.
 
+    On a GPU it is a CUDA graph, which launches all its kernels at once.
+
     Recording leaves autograd and TensorDict's bookkeeping behind, which `torch.compile` would
     spend most of a short run analysing. The graph holds for inputs shaped like `example`. Tensors
     that `function` closes over are read afresh at every call.
     """
-    with torch.random.fork_rng(devices=[]):
+    with seeds.forked():
         graph = make_fx(function)(*example)
         # Two equal results may be shared only if nothing writes into one, as some gradients do.
         if any(_writes(node) for node in graph.graph.nodes):
@@ -65,6 +73,17 @@ def compiled(
                 graph = make_fx(torch.func.functionalize(graph))(*example)
     accelerate(graph.graph, precision)
     graph = _without_repeats(graph)
+    if precision == "bfloat16":
+        with seeds.forked(), torch.no_grad():
+            ShapeProp(graph).propagate(*example)
+        pair_products(graph)
+        graph = _without_repeats(graph)
+    if example[0].is_cuda:
+        replayed = CudaGraphModule(torch.no_grad()(graph), WARM_UPS, device=example[0].device)
+        with seeds.forked():
+            for _ in range(WARM_UPS):
+                replayed(*example)
+        return replayed
     if not native:
         return torch.no_grad()(graph)
     from torch import _inductor

@@ -10,6 +10,7 @@ from hamflow import clocks, keys, seeds
 from hamflow.envs import TimedEnv
 from hamflow.envs.opening import require_env
 from hamflow.errors import SettingError, require_count
+from hamflow.modules.policy import Policy, Repeated
 from hamflow.training.agent import ROWS_AT_ONCE, Agent
 from hamflow.training.threads import threads
 
@@ -61,12 +62,12 @@ def evaluate(
 
 
 def _one_episode_each(agent: Agent, env: TimedEnv) -> torch.Tensor:
-    state = env.reset()
+    state, act = env.reset(), Repeated(Policy(agent.model, for_user=False))
     running = torch.ones(env.lanes, 1, dtype=torch.bool)
     totals = torch.zeros(env.lanes, 2, dtype=torch.float64)
     while running.any():
-        parts = state.get(keys.OBSERVATION).split(ROWS_AT_ONCE)
-        state.set(keys.ACTION, torch.cat([agent.model.act(part) for part in parts]))
+        parts = state.get(keys.OBSERVATION).to(agent.device).split(ROWS_AT_ONCE)
+        state.set(keys.ACTION, torch.cat([act(part) for part in parts]).cpu())
         step, state = env.step_and_maybe_reset(state)
         after = step.get("next")
         totals += running * torch.cat([after.get(keys.REWARD), after.get(keys.REWARD_RATE)], -1)

@@ -43,9 +43,8 @@ class Keeper:
         if self.folder:
             # The config comes last, so that a folder that has one can always be resumed.
             self.checkpoint()
-            write_config(
-                self.folder, self.agent, update_mode=self._kernels, standard_parts=is_standard
-            )
+            how = {"device": str(self.agent.device), "update_mode": self._kernels}
+            write_config(self.folder, self.agent, **how, standard_parts=is_standard)
 
     def resume(self) -> None:
         assert self.folder

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from tensordict import TensorDictBase
 from torchrl.data import ReplayBuffer
 from torchrl.objectives import LossModule
 
@@ -16,6 +17,7 @@ from hamflow.training.agent import Agent
 from hamflow.training.compiler import has_compiler
 from hamflow.training.products import supported
 from hamflow.training.sources import Source
+from hamflow.training.threads import threads
 from hamflow.training.update import Mode, Update
 from hamflow.training.watchdog import Watchdog
 
@@ -27,6 +29,8 @@ WORTH_COMPILING = 5_000
 """The number of updates from which compiling repays its time."""
 ROWS_AT_ONCE = 32_768
 """Batches are sampled together up to this many rows."""
+SHARED_LANES = 256
+"""Fewer lanes are collected on one thread, because waking others takes longer than the work."""
 
 
 class Learner(Resumable):
@@ -39,13 +43,14 @@ class Learner(Resumable):
     ) -> None:
         self.agent, self.source, self.replay = agent, source, replay
         settings = agent.settings
-        mode = _update_mode(settings)
+        mode = _update_mode(settings, agent.device)
+        is_exact = mode == "eager" or agent.device.type != "cpu"
         self.update = Update(
-            loss,
+            self._placed(loss),
             settings.batch_size,
             settings.schedule,
             mode,
-            "float32" if mode == "eager" else supported(settings.precision),
+            "float32" if is_exact else supported(settings.precision),
             settings.weight_decay,
             settings.delays(agent.model),
         )
@@ -75,23 +80,31 @@ class Learner(Resumable):
 
     def steps(self) -> Iterator[None]:
         """Run to the end, pausing wherever a `snapshot` can be taken."""
-        batches, batch_size = iter(self.source), self.agent.settings.batch_size
+        settings = self.agent.settings
+        batches, batch_size = iter(self.source), settings.batch_size
         yield
         while self.owed or self.decisions < self.total:
             if self.owed:
                 count = min(self.owed, max(1, ROWS_AT_ONCE // batch_size))
-                self.outputs = self.update(self.replay.sample(count * batch_size))
+                self.outputs = self.update(self.sample(count * batch_size))
                 self.watchdog.check(self.outputs, self.update.count)
             else:
                 self.is_collecting = True
-                batch = next(batches)
-                self.is_collecting = False
-                self._store(batch)
+                with threads(1 if settings.lanes < SHARED_LANES else settings.threads):
+                    batch = next(batches)
+                    self.is_collecting = False
+                    self._store(self._placed(batch))
             yield
+
+    def sample(self, rows: int) -> TensorDictBase:
+        """A sample from replay, beside the networks."""
+        return self._placed(self.replay.sample(rows))
 
     def snapshot(self) -> dict[str, Any]:
         state = super().snapshot() | {name: part.snapshot() for name, part in self._parts().items()}
         state["model"], state["random"] = self.agent.model.state_dict(), torch.get_rng_state()
+        if self.agent.device.type == "cuda":
+            state["gpu_random"] = torch.cuda.get_rng_state(self.agent.device)
         is_needed = self.decisions and not self.source.is_fixed
         state["replay"] = self.replay.state_dict() if is_needed else None
         return state | self.source.snapshot()
@@ -103,17 +116,22 @@ class Learner(Resumable):
         for name, part in self._parts().items():
             part.restore(state[name])
         torch.set_rng_state(state["random"])
+        if self.agent.device.type == "cuda" and "gpu_random" in state:
+            torch.cuda.set_rng_state(state["gpu_random"], self.agent.device)
         if state["replay"] is not None:
             self.replay.load_state_dict(state["replay"])
         self.source.restore(state, self.agent.settings.seed)
         if self.decisions and self.source.is_fixed:
-            self._extend(next(iter(self.source)))
+            self._extend(self._placed(next(iter(self.source))))
         if (
             self.decisions
             and not self.source.is_resumable
             and isinstance(self.replay, WindowReplay)
         ):
             self.replay.interrupt()
+
+    def _placed(self, part: Any) -> Any:
+        return part if self.agent.device.type == "cpu" else part.to(self.agent.device)
 
     def _extend(self, batch: Any) -> None:
         self.replay.extend(batch if isinstance(self.replay, WindowReplay) else batch.reshape(-1))
@@ -139,10 +157,10 @@ class Learner(Resumable):
         return {"update": self.update, "watchdog": self.watchdog}
 
 
-def _update_mode(settings: Settings) -> Mode:
+def _update_mode(settings: Settings, device: torch.device) -> Mode:
     if settings.compile is False:
         return "eager"
-    if not settings.compile and settings.updates < WORTH_COMPILING:
+    if device.type != "cpu" or (not settings.compile and settings.updates < WORTH_COMPILING):
         return "graph"
     if has_compiler():
         return "native"

@@ -138,7 +138,7 @@ def _report(learner: Learner, due: int, keeper: Keeper, probe: Probe | None) -> 
         **{name: float(figure) for name, figure in (probe(agent) if probe else {}).items()},
     }
     if settings.gradient_noise:
-        sample = partial(learner.replay.sample, settings.batch_size)
+        sample = partial(learner.sample, settings.batch_size)
         row["noise_to_signal"] = noise_to_signal(update.loss, sample)
     learner.rows.append(row)
     learner.reported = due

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 OF_ENVIRONMENTS = (
     *preparation.OF_A_LOG,
+    "collectors",
     "warmup",
     "update_ramp",
     "preset",

@@ -23,14 +23,14 @@ class FlatAdam(Resumable):
     ) -> None:
         self.weights, self.weight_decay = as_one_vector(parameters), weight_decay
         self._count = 0
-        self._moments = torch.zeros(2, len(self.weights))
+        self._moments = self.weights.new_zeros(2, len(self.weights))
         self._matrices = torch.cat([p.new_full([p.numel()], p.ndim > 1) for p in parameters])
         runs = [
             (delay, sum(p.numel() for p in run))
             for delay, run in groupby(parameters, lambda p: delays.get(p, 1))
         ]
         self._groups = [
-            (delay, slice(end - size, end), torch.zeros(()))
+            (delay, slice(end - size, end), self.weights.new_zeros(()))
             for (delay, size), end in zip(runs, accumulate(size for _, size in runs), strict=True)
         ]
 
@@ -40,6 +40,7 @@ class FlatAdam(Resumable):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.weights.copy_(state["weights"])
+        self._moments = self._moments.to(self.weights.device)
         for delay, _, steps in self._groups:
             steps.fill_(self._count // delay)
 

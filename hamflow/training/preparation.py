@@ -30,7 +30,7 @@ BUILT_IN = (
     *("octaves", "temperature", "exponential", "shortcut", "parts", "generator", "direct"),
 )
 """The settings on which the meaning of trained weights depends."""
-OF_ONE_RUN = ("updates", "warmup", "update_ramp", "seed")
+OF_ONE_RUN = ("updates", "warmup", "update_ramp", "seed", "collectors")
 """The settings that further training does not take over."""
 OF_A_LOG = ("decisions", "lanes", "replay_capacity")
 """The settings that a log fixes."""
@@ -134,7 +134,8 @@ def continued_settings(earlier: Agent, given: dict[str, Any]) -> dict[str, Any]:
 
 def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:
     """A copy of `env` with the agent's number of lanes, on the random stream for training."""
-    lanes = agent.settings.lanes_of(env, seeds.stream(agent.settings.seed, "training"))
+    device = None if agent.device.type == "cpu" else agent.device
+    lanes = agent.settings.lanes_of(env, seeds.stream(agent.settings.seed, "training"), device)
     lanes.runaway = agent.system.runaway
     return lanes
 

@@ -3,6 +3,7 @@
 The choice follows from what the processor can do, never from timing, so runs are repeatable.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -12,11 +13,14 @@ aten = torch.ops.aten
 
 Precision = Literal["float32", "mixed", "bfloat16"]
 """Which large products take bfloat16 inputs: none, those of the backward pass, or all."""
+Product = Callable[[fx.Proxy, fx.Proxy], fx.Proxy]
 
 LEAST_WORK = 2**21
 """Multiplications below which oneDNN's cost for each call outweighs its speed."""
 LEAST_SIDE = 24
-"""Thinner products, such as a network's first and last, always stay in float32."""
+"""Thinner products, such as a network's first and last, stay in float32 in narrow networks."""
+LEAST_WIDTH = 192
+"""Hidden units from which those too are worth bfloat16, where that is the precision."""
 
 
 def supported(precision: Precision) -> Precision:
@@ -28,8 +32,6 @@ def supported(precision: Precision) -> Precision:
 
 def accelerate(graph: fx.Graph, precision: Precision) -> None:
     """Rewrite the large float32 products of `graph`, whose nodes still hold their shapes."""
-    # torch's default, MKL, runs at half of oneDNN's speed on AMD processors.
-    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
     for node in list(graph.nodes):
         if node.target not in (aten.mm.default, aten.addmm.default) or node.kwargs:
             continue
@@ -38,17 +40,7 @@ def accelerate(graph: fx.Graph, precision: Precision) -> None:
         if first.dtype != torch.float32 or not first.is_cpu:
             continue
         # A layer's forward pass adds a bias, and the backward pass does not.
-        backward = not bias
-        sides = (len(first), len(second), second.shape[1])
-        if min(sides) == 1:
-            product = _as_sum
-        elif not _is_large(*sides, backward):
-            continue
-        elif precision == "bfloat16" or (precision == "mixed" and backward):
-            product = _in_bfloat16
-        elif has_onednn and first.is_contiguous():
-            product = _with_onednn
-        else:
+        if (product := _kernel(first, second, not bias, precision)) is None:
             continue
         with graph.inserting_before(node):
             tracer = fx.proxy.GraphAppendingTracer(graph)
@@ -58,6 +50,25 @@ def accelerate(graph: fx.Graph, precision: Precision) -> None:
         result.node.meta = node.meta
         node.replace_all_uses_with(result.node)
         graph.erase_node(node)
+
+
+def _kernel(first: Tensor, second: Tensor, backward: bool, precision: Precision) -> Product | None:
+    """How to multiply `first` by `second`, unless torch's default is best."""
+    sides = rows, inner, columns = len(first), len(second), second.shape[1]
+    if min(sides) == 1:
+        return _as_sum
+    is_large = _is_large(*sides, backward)
+    if is_large and (precision == "bfloat16" or (precision == "mixed" and backward)):
+        return _in_bfloat16
+    is_wide = max(inner, columns) >= LEAST_WIDTH and rows * inner * columns >= LEAST_WORK // 4
+    if precision == "bfloat16" and is_wide:
+        if backward:
+            return _in_bfloat16
+        if inner < columns:
+            return _in_two_parts
+    # torch's default, MKL, runs at half of oneDNN's speed on AMD processors.
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+    return _with_onednn if is_large and has_onednn and first.is_contiguous() else None
 
 
 def _is_large(rows: int, inner: int, columns: int, backward: bool) -> bool:
@@ -74,8 +85,29 @@ def _as_sum(left: fx.Proxy, right: fx.Proxy) -> fx.Proxy:
 
 
 def _in_bfloat16(left: fx.Proxy, right: fx.Proxy) -> fx.Proxy:
-    halves = (aten._to_copy.default(side, dtype=torch.bfloat16) for side in (left, right))
-    return aten._to_copy.default(aten.mm.default(*halves), dtype=torch.float32)
+    return _widened(aten.mm.default(_rounded(left), _rounded(right)))
+
+
+def _in_two_parts(left: fx.Proxy, right: fx.Proxy) -> fx.Proxy:
+    """A first layer. What rounding takes from its inputs comes in beside them, so that states
+    which a short hold sets apart stay apart."""
+    # Masking the low bits, because the compiler would drop a rounding that is undone at once.
+    bits = aten.bitwise_and.Scalar(aten.view.dtype(left, torch.int32), -(2**16))
+    coarse = aten.view.dtype(bits, torch.float32)
+    parts = aten.cat.default([coarse, aten.sub.Tensor(left, coarse)], 1)
+    weight = aten.t.default(right)
+    return _in_bfloat16(parts, aten.t.default(aten.cat.default([weight, weight], 1)))
+
+
+def _rounded(matrix: fx.Proxy) -> fx.Proxy:
+    """In bfloat16, which a matrix and its transpose share."""
+    if matrix.node.target is aten.t.default:
+        return aten.t.default(_rounded(fx.Proxy(matrix.node.args[0], matrix.tracer)))
+    return aten._to_copy.default(matrix, dtype=torch.bfloat16)
+
+
+def _widened(matrix: fx.Proxy) -> fx.Proxy:
+    return aten._to_copy.default(matrix, dtype=torch.float32)
 
 
 def _with_onednn(left: fx.Proxy, right: fx.Proxy) -> fx.Proxy:

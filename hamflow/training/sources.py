@@ -4,7 +4,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from tensordict import TensorDictBase
@@ -12,13 +12,18 @@ from torchrl.collectors import Collector
 
 from hamflow import seeds
 from hamflow.data import logged
+from hamflow.envs import TimedEnv
 from hamflow.resumable import Resumable
 from hamflow.training.agent import Agent
 from hamflow.training.evaluation import evaluate
+from hamflow.training.preparation import training_lanes
 from hamflow.training.saving import describe
 
 if TYPE_CHECKING:
     from hamflow.tables import Log
+
+COLLECTING = {"track_traj_ids": False, "auto_register_policy_transforms": False}
+"""Options of TorchRL's `Collector` that spare it work which hamflow has no use for."""
 
 
 class Source(ABC):
@@ -53,18 +58,11 @@ class Source(ABC):
         """Release what it holds."""
 
 
-class Lanes(Source):
-    """What a TorchRL collector gathers."""
+class Simulated(Source):
+    """Transitions from copies of `env`, in which an agent can be judged as well."""
 
-    def __init__(self, collector: Collector) -> None:
-        self.collector, self.total = collector, collector.total_frames
-        # A collector lets go of these when it fails.
-        self.env, self._policy = collector.env, collector.policy
-        self.description = describe(self.env)
-        self.is_resumable = self.env.simulator.is_resumable
-
-    def __iter__(self) -> Iterator[TensorDictBase]:
-        return iter(self.collector)
+    def __init__(self, env: TimedEnv, total: int) -> None:
+        self.env, self.total, self.description = env, total, describe(env)
 
     def measure(self, agent: Agent, episodes: int) -> dict[str, float]:
         result = evaluate(agent, self.env, episodes, agent.settings.seed)
@@ -72,6 +70,34 @@ class Lanes(Source):
 
     def require_fit(self, agent: Agent) -> None:
         agent.require_fit(self.env)
+
+
+class Lanes(Simulated):
+    """What a TorchRL collector gathers."""
+
+    def __init__(self, collector: Collector) -> None:
+        # A collector lets go of its environment and its policy when it fails.
+        super().__init__(collector.env, collector.total_frames)
+        self.collector, self._policy = collector, collector.policy
+        self.is_resumable = self.env.simulator.is_resumable
+
+    @classmethod
+    def of(cls, agent: Agent, env: TimedEnv) -> Self:
+        """The standard collector for `agent`."""
+        settings = agent.settings
+        # Making a collector tries the policy, which draws random numbers.
+        with seeds.seeded(settings.seed, "collector"):
+            collector = Collector(
+                training_lanes(agent, env),
+                settings.explorer(agent.model),
+                frames_per_batch=settings.decisions_per_round,
+                total_frames=settings.total_decisions,
+                **COLLECTING,
+            )
+        return cls(collector)
+
+    def __iter__(self) -> Iterator[TensorDictBase]:
+        return iter(self.collector)
 
     def snapshot(self) -> dict[str, Any]:
         state = {name: part.snapshot() for name, part in self._explorers().items()}
@@ -85,7 +111,7 @@ class Lanes(Source):
             part.restore(state[name])
         if "env" in state:
             self.env.restore(state["env"])
-            self.collector._carrier = state["carrier"]
+            self.collector._carrier = state["carrier"].to(self.env.device)
         elif state["decisions"]:
             print(
                 "The state of your environment cannot be saved, so its episodes restart. The"

@@ -36,7 +36,7 @@ class Watchdog(Resumable):
         rate += (lump - final) / self.scales.mean_duration
         if not self.scales.horizon and after.get(keys.TERMINATED).any():
             # What follows the end of an episode earns nothing.
-            rate = torch.cat([rate, torch.zeros(1, 1)])
+            rate = torch.cat([rate, rate.new_zeros(1, 1)])
         self.lowest_rate = min(self.lowest_rate, rate.min().item())
         self.highest_rate = max(self.highest_rate, rate.max().item())
         self.lowest_lump = min(self.lowest_lump, final.min().item())

@@ -2,14 +2,17 @@
 
 import argparse
 import json
-import multiprocessing
+import os
 import re
 from collections.abc import Callable
+from contextlib import closing
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hamflow.errors import DivergenceError
+from hamflow.training.jobs import completed
 
 Row = dict[str, Any]
 Job = Callable[[], Row]
@@ -27,28 +30,29 @@ class Ledger:
         lines = self.path.read_text().splitlines()
         return {row.pop("job"): row for row in map(json.loads, lines)}
 
-    def run(self, jobs: dict[str, Job], processes: int = 1) -> None:
-        """Run the jobs that have no row yet, saving each result as it comes."""
+    def run(self, jobs: dict[str, Job], processes: int = 1, ray: str | None = None) -> None:
+        """Run the jobs that have no row yet on a sweep's workers, saving results as they come."""
         done = self.rows()
-        left = [(name, job) for name, job in jobs.items() if name not in done]
-        processes = max(1, min(processes, len(left)))
-        with multiprocessing.get_context("spawn").Pool(processes, maxtasksperchild=1) as pool:
-            for row in pool.imap_unordered(_measure, left):
+        left = {name: partial(_measure, job) for name, job in jobs.items() if name not in done}
+        with closing(completed(left, processes, ray, fresh=True)) as outcomes:
+            for name, outcome in outcomes:
+                row = {"job": name} | outcome.result()
                 with self.path.open("a") as file:
                     print(json.dumps(row), file=file)
                 print(row, flush=True)
 
-    def run_chosen(self, jobs: dict[str, Job], description: str) -> None:
+    def run_chosen(self, jobs: dict[str, Job], description: str, processes: int = 2) -> None:
         """Run the jobs that the command line's patterns match."""
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("patterns", nargs="*", default=["*"])
         parser.add_argument("--table", action="store_true", help="run nothing")
-        parser.add_argument("--processes", type=int, default=2, help="jobs at a time")
+        parser.add_argument("--processes", type=int, default=processes, help="jobs at a time")
+        parser.add_argument("--ray", metavar="ADDRESS", help="a Ray cluster to run them on")
         flags = parser.parse_args()
         if not (chosen := {n: jobs[n] for p in flags.patterns for n in jobs if fnmatch(n, p)}):
             parser.error(f"No job matches. Jobs are named like {next(iter(jobs))!r}.")
         if not flags.table:
-            self.run(chosen, flags.processes)
+            self.run(chosen, flags.processes, flags.ray)
 
 
 def markdown(rows: dict[str, Row], title: str, cell: Callable[[str, float], str]) -> str:
@@ -61,10 +65,14 @@ def markdown(rows: dict[str, Row], title: str, cell: Callable[[str, float], str]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _measure(named: tuple[str, Job]) -> Row:
-    name, job = named
+def processor_seconds() -> float:
+    """This process's and the compiler's. With one core to itself, that is the wall time."""
+    return sum(os.times()[:4])
+
+
+def _measure(job: Job) -> Row:
     try:
         figures = job().items()
     except DivergenceError:
-        return {"job": name, "diverged": 1}
-    return {"job": name} | {k: float(f"{v:.5g}") if isinstance(v, float) else v for k, v in figures}
+        return {"diverged": 1}
+    return {k: float(f"{v:.5g}") if isinstance(v, float) else v for k, v in figures}

@@ -7,23 +7,19 @@ core. It resumes where it stopped, and --table only prints and draws. Defaults w
 0 to 2.
 """
 
-import os
-import tempfile
 from collections import defaultdict
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import plotting
 import torch
-from ledger import Ledger, Row, markdown
+from ledger import Ledger, Row, markdown, processor_seconds
 from torchrl.objectives import SoftUpdate
 
 import hamflow
 from hamflow.envs.gym_tasks import GYM_TASKS
 from hamflow.envs.gym_tasks.table import TRAINING
-from hamflow.report.files import read_progress
 from hamflow.training import new_agent
 from hamflow.training.gradient_noise import noise_to_signal
 
@@ -54,31 +50,30 @@ def environment(name: str, setting: str) -> hamflow.envs.TimedEnv:
     return hamflow.make(name, step=step, noise=task.hard_noise)
 
 
-def processor_seconds() -> float:
-    """This process's and the compiler's. With a core to itself, that is the wall time."""
-    return sum(os.times()[:4])
-
-
 def run(algorithm: str, env: hamflow.envs.TimedEnv, seed: int, **settings) -> Row:
     torch.set_num_threads(1)
-    started = processor_seconds()
-    with tempfile.TemporaryDirectory() as folder:
-        agent = hamflow.train(algorithm, env, seed=seed, out=folder, progress=False, **settings)
-        seconds, progress = processor_seconds() - started, read_progress(Path(folder))
-    curve = zip(progress["wall_seconds"], progress["integrated_return"], strict=True)
+    started, curve = processor_seconds(), []
+
+    def note(_: hamflow.Agent, row: dict[str, float]) -> None:
+        curve.append((processor_seconds() - started, row["integrated_return"]))
+
+    agent = hamflow.train(algorithm, env, seed=seed, callback=note, progress=False, **settings)
     # The last row is the final policy's, over 20 episodes of a stream that training never uses.
-    row = {"return": progress["integrated_return"][-1], "seconds": seconds}
-    row |= {"updates": agent.settings.updates, "curve": np.round(list(curve), 2).tolist()}
-    return row
+    row = {"return": curve[-1][1], "seconds": processor_seconds() - started}
+    return row | {"updates": agent.settings.updates, "curve": np.round(curve, 2).tolist()}
 
 
 def study(name: str, setting: str, method: str, seed: int) -> Row:
     algorithm, settings = METHODS[method]
     env = environment(name, setting)
     if "preset" in settings:
-        # The paper fixes the pace of updates, so it gets the decisions for twice the usual count.
+        # The paper fixes the pace of updates, so it gets the decisions for the count wanted.
         pace = hamflow.algorithms.CTDDPG.presets(env)["paper"]["decisions_per_update"]
-        settings = settings | {"decisions": round(2 * pace * TRAINING[name]["updates"])}
+        is_cheap = name == "Pendulum-v1"
+        updates = (2 if is_cheap else 1) * TRAINING[name]["updates"]
+        settings = settings | {"decisions": round(pace * updates)}
+        if not is_cheap:
+            settings["precision"] = "bfloat16"
     return run(algorithm, env, seed, **settings)
 
 

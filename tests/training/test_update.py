@@ -4,6 +4,7 @@ from torch.nn.utils import parameters_to_vector
 from torchrl.objectives import SoftUpdate
 
 import hamflow
+from hamflow.modules.layers import relu_mlp
 from hamflow.training import new_agent
 from hamflow.training.compiler import compiled
 from hamflow.training.products import supported
@@ -77,3 +78,30 @@ def test_a_recorded_gradient_is_right_where_autograd_writes_in_place():
 
     x = torch.tensor([1.0, -10.0])
     assert compiled(gradient, [x], False, "float32")(x)[0] == 32
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_wide_twins_in_bfloat16_have_nearly_the_float32_gradient(native):
+    twins = [relu_mlp(9, 1, [256, 200], norm=False) for _ in range(2)]
+    weights = [weight for twin in twins for weight in twin.parameters()]
+
+    @torch.enable_grad()
+    def gradients(x):
+        first, second = (twin(x) for twin in twins)
+        return torch.autograd.grad((first - 1).square().mean() + second.exp().mean(), weights)
+
+    x = torch.randn(256, 9)
+    fast = compiled(gradients, [torch.randn(256, 9)], native, "bfloat16")
+    for found, expected in zip(fast(x), gradients(x), strict=True):
+        assert (found - expected).norm() < 0.1 * expected.norm()
+
+
+def test_a_first_layer_in_bfloat16_sees_a_difference_that_rounding_its_inputs_would_lose():
+    layer, x = (
+        torch.nn.Linear(12, 256).requires_grad_(False),
+        100 + torch.rand(256, 1).repeat(1, 12),
+    )
+    layer.weight.copy_(torch.tensor([1.0, -1.0]).repeat(256, 6))
+    x[:, 0] += 0.125
+    (found,) = compiled(lambda x: [layer(x)], [x], False, "bfloat16")(x)
+    torch.testing.assert_close(found, layer(x), atol=0.005, rtol=0)

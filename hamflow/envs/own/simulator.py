@@ -3,6 +3,7 @@
 from contextlib import closing
 from multiprocessing.util import Finalize
 from statistics import fmean, pstdev
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,6 +64,10 @@ class OwnSimulator(Simulator):
         if self._lanes is not None:
             self._lanes = None
             self._close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy, here or on another machine, opens lanes of its own.
+        return vars(self) | {"_lanes": None, "_close": None}
 
     def _reader(self) -> Reader | Workers:
         if self._lanes is None:

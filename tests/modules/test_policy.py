@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+import hamflow
+from hamflow.modules import policy
+from hamflow.training import new_agent
+
+
+@pytest.mark.parametrize("algorithm", ["picard", "ct_sac", "ct_ddpg"])
+def test_recording_an_explorer_changes_no_action_and_follows_the_weights(algorithm, monkeypatch):
+    def actions(recorded_from):
+        monkeypatch.setattr(policy, "WORTH_RECORDING", recorded_from)
+        agent = new_agent(algorithm, env := hamflow.make("lq", lanes=4))
+        explorer = agent.settings.explorer(agent.model)
+        torch.manual_seed(0)
+        with torch.no_grad():
+            early = env.rollout(6, explorer)
+            for weight in agent.model.parameters():
+                weight.add_(0.05)
+            agent.model.normalizer.include(3 + torch.randn(9_000, 1))
+            return torch.cat([early["action"], env.rollout(6, explorer)["action"]])
+
+    assert torch.equal(actions(2), actions(100))

@@ -1,0 +1,102 @@
+"""Trains on a device and on the processor, and prints what differs. test_devices.py runs it."""
+
+import json
+import tempfile
+import traceback
+from pathlib import Path
+
+import numpy as np
+import other_device
+import torch
+
+import hamflow
+from hamflow.training import devices, sources, update
+
+TINY = {"decisions": 256, "lanes": 8, "updates": 4, "batch_size": 32, "width": 16}
+TINY |= {"evaluations": 2, "evaluation_episodes": 1, "precision": "float32"}
+BRIEF = {"episode_duration": 0.5}
+PULL = torch.tensor([[-0.5]])
+
+
+def with_a_constant_on_the_processor():
+    return hamflow.from_sde(
+        drift=lambda x, a: x @ PULL + a,
+        diffusion=lambda x, a: torch.ones_like(x),
+        reward_rate=lambda x, a: -x[:, 0].square(),
+        initial_state=lambda count, generator: torch.randn(count, 1, generator=generator),
+        action_low=[-1.0],
+        action_high=[1.0],
+        episode_duration=0.5,
+        clock=hamflow.clocks.Regular(0.1),
+    )
+
+
+def log(folder):
+    rows = np.c_[np.arange(300), np.random.default_rng(0).normal(size=(300, 3))]
+    np.savetxt(file := folder / "log.csv", rows, delimiter=",", header="t,x,a,r", comments="")
+    columns = {"time": "t", "observation": ["x"], "action": ["a"], "reward": "r"}
+    fixed = {"decisions": 0, "lanes": 0, "discount_rate": 0.5}
+    return {"log": file, "reward_is": "rate"} | columns | fixed
+
+
+def cases(folder):
+    for algorithm in hamflow.algorithms.ALGORITHMS:
+        yield algorithm, algorithm, {"env": "lq", "states": 2} | BRIEF
+    yield (
+        "soft grid",
+        "picard",
+        {"env": "pendulum", "temperature": 0.5, "lanes": 256, "decisions": 8_192} | BRIEF,
+    )
+    yield "actor", "picard", {"env": "lq", "states": 6, "generator": True} | BRIEF
+    yield "horizon", "ct_ddpg", {"env": "lq", "horizon": 0.2, "gradient_noise": True}
+    yield "jumps", "picard", {"env": "market-making", "lanes": 1, "decisions": 512}
+    yield "robot", "ct_sac", {"env": "Hopper-v5", "warmup": 64, "episode_duration": 0.1}
+    own = {"env": with_a_constant_on_the_processor, "discount_rate": 1.0}
+    yield "constant", "ct_td3", own | {"preset": "own"}
+    yield "log", "picard", log(folder)
+
+
+def compare(algorithm, settings, folder):
+    """The run on the device is stopped halfway, and resumed."""
+    found = {"waits": 0}
+
+    def compiled(*arguments):
+        step = original(*arguments)
+
+        def watched(*columns):
+            before, result = len(other_device.waits), step(*columns)
+            found["waits"] += len(other_device.waits) - before
+            return result
+
+        return watched
+
+    def probe(agent):
+        found["networks"] = agent.device.type
+        return {"value": agent.value(np.zeros(agent.system.observation_size))}
+
+    def stop(agent, row):
+        return True
+
+    def close(lanes):
+        found["simulator"] = lanes.env.simulator.device.type
+        lanes.collector.shutdown()
+
+    expected = hamflow.train(algorithm, **TINY | settings)
+    update.compiled, sources.Lanes.close = compiled, close
+    hamflow.train(algorithm, device=other_device.NAME, out=folder, callback=stop, **TINY | settings)
+    trained = hamflow.resume(folder, settings.get("env"), probe=probe)
+    pairs = zip(*(agent.model.parameters() for agent in (trained, expected)), strict=True)
+    return found | {"difference": max((a - b).abs().max().item() for a, b in pairs)}
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    devices.KINDS += (other_device.NAME,)
+    original, results = update.compiled, {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, algorithm, settings in cases(Path(scratch)):
+            try:
+                results[name] = compare(algorithm, settings, Path(scratch, name))
+            except Exception:
+                results[name] = {"error": traceback.format_exc()}
+    print(json.dumps(results))

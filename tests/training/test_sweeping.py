@@ -1,0 +1,124 @@
+import csv
+import json
+import os
+import signal
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import hamflow
+from hamflow.cli import main
+from hamflow.cli.sweeping import _grouped
+from hamflow.errors import SettingError, WorkerError
+from hamflow.report import ranking
+from hamflow.training import sweeping
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def test_the_command_ranks_its_runs_and_does_not_repeat_them(tmp_path, tiny, capsys):
+    flags = [f"--{name}={value}" for name, value in tiny.items()]
+    command = ["sweep", "sac", "--env", "lq", "--width", "8", "16", "--out", str(tmp_path), *flags]
+    assert main([*command, "--workers", "1", "--seeds", "0", "1"]) == 0
+    with (tmp_path / "sweep.csv").open() as file:
+        rows = {row["label"]: row for row in csv.DictReader(file)}
+    alone = [hamflow.train("sac", "lq", width=16, seed=seed, **tiny) for seed in (0, 1)]
+    scores = [
+        hamflow.evaluate(agent, hamflow.make("lq"), seed=seed).integrated_return
+        for seed, agent in enumerate(alone)
+    ]
+    assert rows.keys() == {"sac,width=8", "sac,width=16"}
+    found = [float(rows["sac,width=16"][name]) for name in ("low", "score", "high")]
+    assert found == pytest.approx([min(scores), np.mean(scores), max(scores)])
+    assert (tmp_path / "sweep.png").stat().st_size > 10_000
+    assert "[4/4]" in capsys.readouterr().err
+
+    assert main([*command, "--seeds", "1"]) == 0
+    assert capsys.readouterr().err == ""
+    assert main([*command, "--depth", "1"]) == 1
+    assert "have another depth" in capsys.readouterr().err
+
+
+def test_a_killed_worker_s_run_resumes_and_a_failure_spares_the_others(tmp_path, tiny):
+    def die_once(agent, row):
+        if not (mark := tmp_path / "died").exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    settings = tiny | {"callback": die_once, "seeds": [0], "workers": 1}
+    with pytest.raises(WorkerError, match=r"1 of 2 runs failed.*width is -1"):
+        hamflow.sweep("sac", "lq", vary={"width": [8, -1]}, out=tmp_path, **settings)
+    assert (tmp_path / "died").exists()
+    resumed = hamflow.load(tmp_path / "sac,width=8,lq" / "seed-0")
+    assert resumed.value([0.5]) == hamflow.train("sac", "lq", width=8, **tiny).value([0.5])
+    assert "width=8" in (tmp_path / "sweep.csv").read_text()
+
+
+def test_a_worker_that_cannot_see_the_folder_sends_its_run_back(tmp_path, tiny):
+    arguments = {"algorithm": "sac", "env": "lq"} | tiny
+    files = sweeping._run(arguments, tmp_path / "run", tmp_path / "a mark out of sight")
+    assert not (tmp_path / "run").exists()
+    sweeping._put(files, tmp_path / "run")
+    assert summary(tmp_path / "run")["status"] == "finished"
+    assert hamflow.load(tmp_path / "run").algorithm == "sac"
+
+
+def test_a_diverged_run_counts_against_its_settings(tmp_path, tiny):
+    folders = [tmp_path / name for name in ("calm", "wild")]
+    for folder, rate in zip(folders, (1e-3, 1e4), strict=True):
+        sweeping._finish({"algorithm": "sac", "env": "lq", "learning_rate": rate} | tiny, folder)
+    calm, both = ranking.rank({("", "both"): folders, ("", "calm"): folders[:1]}, tmp_path)
+    assert (calm.label, calm.score) == ("calm", summary(folders[0])["integrated_return"])
+    assert (both.runs, both.diverged, both.score) == (2, 1, -np.inf)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"vary": {"widht": [8, 16]}}, "Did you mean 'width'"),
+        ({"vary": {"width": 8}}, "list of values"),
+        ({"vary": {"width": [8]}, "width": 8}, "fixed and varied"),
+        ({"vary": {"networks": [lambda *_: 0, lambda *_: 1]}}, "same name"),
+        ({"seeds": [1, 1]}, "each of them once"),
+        ({"seeds": range(10**9)}, "above the limit"),
+        ({"seed": 1}, "Pass seeds"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_it_starts(changes, cause, tmp_path):
+    with pytest.raises(SettingError, match=cause):
+        hamflow.sweep("sac", "lq", out=tmp_path / "sweep", **changes)
+    assert not (tmp_path / "sweep").exists()
+
+
+def test_flags_take_numbers_words_switches_and_columns():
+    words = "--window auto 1e-2 --no-decay --twins=2 --compile true False --action 1 b --env 007"
+    assert _grouped(words.split()) == {
+        "window": ["auto", 0.01],
+        "decay": [False],
+        "twins": [2],
+        "compile": [True, False],
+        "action": [["1", "b"]],
+        "env": ["007"],
+    }
+
+
+@given(st.lists(st.floats(-1e6, 1e6), min_size=4, max_size=20))
+def test_the_interquartile_mean_ignores_how_extreme_the_best_run_is(scores):
+    scores = np.sort(scores)
+    score, low, high = ranking.interval(scores)
+    scores[-1] += 1e9
+    assert ranking.interval(scores)[0] == pytest.approx(score, abs=1e-6)
+    assert low - 1e-6 <= score <= high + 1e-6
+
+
+def test_the_interval_is_scipy_s_percentile_bootstrap():
+    scores = np.random.default_rng(1).normal(size=30)
+    middle = partial(stats.trim_mean, proportiontocut=0.25)
+    expected = stats.bootstrap([scores], middle, method="percentile", random_state=0)
+    assert ranking.interval(scores)[1:] == pytest.approx(expected.confidence_interval, abs=0.03)
