@@ -89,6 +89,10 @@ def test_a_run_is_stopped_resumed_and_trained_further():
     assert saved.act([1.0]) == names["further"].act([1.0]) != names["agent"].act([1.0])
 
 
+def test_a_sweep_ranks_the_longer_training_first():
+    assert run_sample("docs/scale.md")["ranks"][0].label == "ct_sac,updates=400"
+
+
 def test_both_exports_act_as_the_agent_does():
     names = run_sample("docs/deployment.md")
     expected = pytest.approx(names["agent"].act(names["observation"]), abs=1e-4)

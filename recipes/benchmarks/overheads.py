@@ -14,42 +14,16 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-import gymnasium
 import numpy as np
 import torch
+from busy import Busy
 from ledger import markdown
 from stable_baselines3 import DQN, SAC, TD3
-from torchrl.collectors import Collector
 
 import hamflow
-from hamflow.training import archive, new_agent, run_folder, training_lanes
-
-
-class Busy(gymnasium.Env):
-    """A step keeps the processor busy for `seconds`."""
-
-    observation_space = gymnasium.spaces.Box(-9.0, 9.0, (8,))
-    dt = 0.01
-
-    def __init__(self, seconds: float = 0.0, choices: int = 0) -> None:
-        box = gymnasium.spaces.Box(-1.0, 1.0, (1,))
-        self.seconds, self.action_space = (
-            seconds,
-            gymnasium.spaces.Discrete(choices) if choices else box,
-        )
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.left = int(self.np_random.integers(100, 300))
-        return np.zeros(8, np.float32), {}
-
-    def step(self, action):
-        end = time.perf_counter() + self.seconds
-        self.left -= 1
-        result = np.full(8, self.left / 100, np.float32), self.left / 100, False, not self.left, {}
-        while time.perf_counter() < end:
-            pass
-        return result
+from hamflow.modules.policy import WORTH_RECORDING
+from hamflow.training import archive, new_agent, run_folder
+from hamflow.training.sources import Lanes
 
 
 def in_turns(ours, theirs, calls: int, turns: int = 15) -> tuple[float, float]:
@@ -74,15 +48,11 @@ def collecting(algorithm: str, seconds: float, lanes: int, processes: int = 0) -
     env = hamflow.from_gymnasium(
         partial(Busy, seconds), reward_is="rate", lanes=lanes, processes=processes
     )
-    agent = new_agent(algorithm, env, discount_rate=1.0, decisions=100_000)
+    agent = new_agent(algorithm, env, discount_rate=1.0, decisions=200_000)
     count = agent.settings.decisions_per_round
-    collector = Collector(
-        training_lanes(agent, env),
-        agent.settings.explorer(agent.model),
-        frames_per_batch=count,
-        track_traj_ids=False,
-        auto_register_policy_transforms=False,
-    )
+    collector = Lanes.of(agent, env).collector
+    for _ in range(WORTH_RECORDING * lanes // count + 1):
+        collector.next()
     bare = Busy(seconds)
     bare.reset(seed=0)
 
