@@ -1,3 +1,6 @@
+import os
+import signal
+
 import gymnasium
 import numpy as np
 import pytest
@@ -82,3 +85,18 @@ def plant():
         return type("Variant", (Plant,), attributes)
 
     return build
+
+
+@pytest.fixture
+def die_once(tmp_path):
+    """A callback that notes each row's decisions in the file "rows", and is killed at the second.
+
+    A run that started over would note the first row again."""
+
+    def callback(agent, row):
+        with (tmp_path / "rows").open("a") as file:
+            print(row["decisions"], file=file)
+        if len((tmp_path / "rows").read_text().split()) == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return callback

@@ -62,7 +62,7 @@ def value_at_start(algorithm, env, **settings):
     for name, buffer in agent.model.named_buffers():
         if name.endswith("baseline.means"):
             buffer.mul_(0.7)
-    return assembly._fit(agent, env).value([0.0, 0.0])
+    return assembly._fit(agent, env, agent.device).value([0.0, 0.0])
 
 
 @pytest.fixture

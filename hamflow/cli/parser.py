@@ -15,7 +15,7 @@ EXAMPLES = """examples:
   hamflow check-env plant:Plant --reward-is rate
   hamflow train picard --env plant:Plant --reward-is rate --discount-rate 0.02 --out runs/plant
   hamflow export runs/plant policy.onnx"""
-SWEEPING = """Every other flag of hamflow train takes one value, or several to be tried in turn:
+SWEEPING = """The settings and options of hamflow train take one value, or several to try:
   hamflow sweep ct_sac sac --env pendulum --learning-rate 1e-3 3e-3 --out runs/rates"""
 
 
@@ -149,14 +149,17 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
 
     if arguments and not arguments[0].startswith("-"):
         require_known("command", arguments[0], subparsers.choices)
+    if arguments[:1] == ["sweep"]:
+        chosen = subparsers.choices["sweep"]
+        ours, settings = sweeping.split(arguments[1:], chosen._option_string_actions)
+        flags = vars(chosen.parse_args(ours))
+        return flags.pop("run"), flags | {"settings": settings}
     known, rest = parser.parse_known_args(arguments or ["--help"])
     flags, chosen = vars(known), subparsers.choices[arguments[0]]
     run = flags.pop("run")
     own = [name for action in chosen._actions for name in action.option_strings]
     if run is training.train:
         return run, flags | {"settings": rest, "usage": chosen.format_help(), "own_flags": own}
-    if run is sweeping.sweep:
-        return run, flags | {"settings": rest}
     if rest:
         require_known(f"flag of {arguments[0]}", rest[0].partition("=")[0], own)
     return run, flags

@@ -17,6 +17,12 @@ def read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())
 
 
+def read_status(folder: Path) -> str | None:
+    """How a run ended, if it has."""
+    file = folder / "summary.json"
+    return read_json(file)["status"] if file.exists() else None
+
+
 def read_progress(folder: Path) -> dict[str, np.ndarray]:
     """The columns of progress.csv."""
     with (folder / "progress.csv").open(newline="", encoding="utf-8") as file:

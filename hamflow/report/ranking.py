@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from hamflow.errors import RunFolderError
-from hamflow.report.files import read_json, read_progress, save_figure
+from hamflow.report.files import read_progress, read_status, save_figure
 
 TABLE, PLOT = "sweep.csv", "sweep.png"
 RESAMPLES = 2_000
@@ -46,13 +46,12 @@ def rank(groups: Mapping[tuple[str, str], list[Path]], out: Path) -> list[Rank]:
     """Rank the ended runs under each (task, label), best first, and write both files to `out`."""
     ranks, curves = [], {}
     for (task, label), folders in groups.items():
-        whole = [f for f in folders if read_json(f / "summary.json")["status"] != "diverged"]
+        whole = [f for f in folders if read_status(f) != "diverged"]
         runs = [_curve(read_progress(folder)) for folder in whole]
         lost = len(folders) - len(runs)
-        if folders:
-            finals = np.array([scores[-1] for _, scores in runs] + [-np.inf] * lost)
-            ranks.append(Rank(label, task, len(folders), lost, *map(float, interval(finals))))
-            curves[ranks[-1]] = runs
+        finals = np.array([scores[-1] for _, scores in runs] + [-np.inf] * lost)
+        ranks.append(Rank(label, task, len(folders), lost, *map(float, interval(finals))))
+        curves[ranks[-1]] = runs
     ranks.sort(key=lambda each: (each.task, -each.score))
     if ranks:
         _write(ranks, out / TABLE)

@@ -59,6 +59,8 @@ def writing(path: Path) -> Iterator[None]:
     """Explain a failure to write `path`."""
     try:
         yield
+    except RunFolderError:
+        raise
     except (OSError, SafetensorError) as error:
         raise RunFolderError(
             f"Cannot write {path} ({error}). What was saved before is intact. Make room on the disk"

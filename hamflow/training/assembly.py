@@ -187,7 +187,11 @@ def read_settings(file: Path) -> dict[str, Any]:
 
 
 def _fit(
-    agent: Agent, env: "TimedEnv | Log", device: torch.device, ray: str | None, **options: Any
+    agent: Agent,
+    env: "TimedEnv | Log",
+    device: torch.device,
+    ray: str | None = None,
+    **options: Any,
 ) -> Agent:
     settings = agent.settings
     if ray is not None and not settings.collectors:

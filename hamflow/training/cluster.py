@@ -1,10 +1,14 @@
 """Reaching Ray: a cluster at an address, or one that lasts as long as it is needed."""
 
 import os
+import signal
+import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
+from urllib.parse import urlsplit
 
 from hamflow.errors import SettingError, import_extra
 
@@ -21,21 +25,44 @@ def connected(address: str) -> Iterator[Any]:
     if ray.is_initialized():
         yield ray
         return
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         if address == LOCAL:
             _start(ray)
         else:
+            _knock(address)
             ray.init(address, **QUIET)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         ray.shutdown()
         raise SettingError(
             f"Cannot reach Ray at {address!r} ({error}). Pass a running cluster's address, such as"
             f" head:6379, or {LOCAL!r} to start one on this machine."
         ) from error
+    # Ray's own handler would end a run before it had saved.
+    if signal.getsignal(signal.SIGTERM) != on_sigterm:
+        signal.signal(signal.SIGTERM, on_sigterm)
     try:
         yield ray
     finally:
         ray.shutdown()
+
+
+def require_room(address: str, needs: dict[str, int]) -> None:
+    """Ray waits in silence for what it lacks. A cluster may still grow, and a local Ray cannot."""
+    import ray
+
+    for kind, count in needs.items():
+        if count > (total := ray.cluster_resources().get(kind, 0)):
+            lack = f"This needs {count} {kind}(s), and Ray has {total:.0f}."
+            if address == LOCAL:
+                raise SettingError(f"{lack} Pass fewer threads, or device='cpu'.")
+            print(f"{lack} Waiting for more machines; Ctrl-C stops.", file=sys.stderr)
+
+
+def _knock(address: str) -> None:
+    """Ray itself would keep trying a wrong address for many minutes."""
+    if (place := urlsplit(address if "://" in address else f"//{address}")).port:
+        socket.create_connection((place.hostname, place.port), timeout=10).close()
 
 
 def _start(ray: Any) -> None:

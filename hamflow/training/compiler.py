@@ -22,6 +22,11 @@ TensorFunction = Callable[..., Sequence[Tensor]]
 
 WARM_UPS = 3
 """The calls up to the one that captures a CUDA graph."""
+_FUNCTIONS = (
+    *("add", "sub", "mul", "div", "neg", "pow", "exp", "rsqrt", "where", "sum", "mean"),
+    *("mm", "addmm", "t", "transpose", "select", "squeeze", "unsqueeze", "cat", "stack"),
+)
+_METHODS = ("view", "expand")
 _OPTIONS = {
     # Together these cut a cold compilation from over a minute to about 15 s.
     "compile_threads": 1,
@@ -85,11 +90,23 @@ def compiled(
                 replayed(*example)
         return replayed
     if not native:
-        return torch.no_grad()(graph)
+        return _interpreted(graph)
     from torch import _inductor
 
     with torch.no_grad():
         return torch.no_grad()(_inductor.compile(graph, list(example), _OPTIONS))
+
+
+def _interpreted(graph: fx.GraphModule) -> TensorFunction:
+    """With the commonest operations called by torch's own functions, which saves a third."""
+    for node in graph.graph.nodes:
+        if isinstance(node.target, OpOverload) and node.target.namespace == "aten":
+            if (name := node.target.overloadpacket.__name__) in _FUNCTIONS:
+                node.target = getattr(torch, name)
+            elif name in _METHODS:
+                node.op, node.target = "call_method", name
+    graph.recompile()
+    return torch.inference_mode()(graph)
 
 
 def _writes(node: fx.Node) -> bool:

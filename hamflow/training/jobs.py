@@ -1,6 +1,9 @@
 """Running independent jobs side by side, in local processes or on Ray."""
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from typing import Any, TypeVar
@@ -25,7 +28,7 @@ def completed(
     cores: int = 1,
     gpus: int = 0,
     fresh: bool = False,
-) -> Iterator[tuple[str, Future[Result]]]:
+) -> Generator[tuple[str, Future[Result]], None, None]:
     """The name and the outcome of each job as it ends. Closing the iterator stops the others.
 
     Args:
@@ -45,6 +48,7 @@ def completed(
             runner = _Local(fresh)
         else:
             runner = _OnRay(stack.enter_context(cluster.connected(ray)), cores, gpus)
+            cluster.require_room(ray, {"CPU": cores, "GPU": gpus})
         waiters = ThreadPoolExecutor(workers or MOST_AT_ONCE)
         stack.callback(waiters.shutdown, cancel_futures=True)
         stack.enter_context(closing(runner))
@@ -81,11 +85,12 @@ class _Local:
         try:
             pool = self._idle.pop()
         except IndexError:
-            # The timeout ends a worker that outlives a killed program, once it has done its job.
-            pool = loky.ProcessPoolExecutor(1, timeout=5, env={"OMP_NUM_THREADS": "1"})
+            pool = loky.ProcessPoolExecutor(
+                1, initializer=_end_with, initargs=(os.getpid(),), env={"OMP_NUM_THREADS": "1"}
+            )
             self._pools.append(pool)
         future = pool.submit(job)
-        if future.exception() or self._fresh:
+        if isinstance(future.exception(), self.deaths) or self._fresh:
             pool.shutdown()
         else:
             self._idle.append(pool)
@@ -94,7 +99,18 @@ class _Local:
     def close(self) -> None:
         self.is_closed = True
         for pool in self._pools:
-            pool.shutdown(kill_workers=True)
+            pool.shutdown(kill_workers=pool not in self._idle)
+
+
+def _end_with(parent: int) -> None:
+    """A worker that outlived a killed program would keep its run from being resumed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class _OnRay:

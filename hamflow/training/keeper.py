@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hamflow.errors import RunFolderError
-from hamflow.report.files import read_json
+from hamflow.report.files import read_status
 from hamflow.training import archive
 from hamflow.training.learner import Learner
 from hamflow.training.run_folder import STATE, SUMMARY, write_progress
@@ -120,7 +120,7 @@ def _essence(environment: dict[str, Any]) -> dict[str, Any]:
 
 def is_finished(folder: Path) -> bool:
     with archive.blaming(folder / SUMMARY):
-        return (folder / SUMMARY).exists() and read_json(folder / SUMMARY)["status"] == "finished"
+        return read_status(folder) == "finished"
 
 
 def require_resumable(folder: Path) -> None:

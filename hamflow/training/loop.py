@@ -93,9 +93,11 @@ def fit(
                     with seeds.seeded(settings.seed, f"callback {due}"):
                         log(row)
                         stops = bool(callback and callback(agent, dict(row)))
-                except Exception:
+                except Exception as error:
                     # The learner is untouched, so a fault in the user's code need lose nothing.
                     keeper.checkpoint()
+                    if isinstance(error, DivergenceError):
+                        keeper.end("diverged", cause=str(error))
                     raise
                 shown = "policy_value" if source.is_fixed else "integrated_return"
                 bar.set_postfix_str(f"{shown} {row[shown]:.4g}")

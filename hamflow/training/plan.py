@@ -3,28 +3,25 @@
 import dataclasses
 import hashlib
 import inspect
-import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
-
 from hamflow.algorithms import ALGORITHMS
-from hamflow.envs import TimedEnv
 from hamflow.envs.opening import OWN_OPTIONS, TASK_OPTIONS
 from hamflow.errors import SettingError, require_count, require_known
-from hamflow.training.assembly import is_log, read_settings, train
-from hamflow.training.saving import describe
+from hamflow.training.assembly import read_settings
+from hamflow.training.identity import identity, word
 
 MOST_RUNS = 100_000
 LONGEST_NAME = 200
-OF_NO_CONSEQUENCE = ("device", "logger", "progress", "probe", "callback", "checkpoint_seconds")
+OF_NO_CONSEQUENCE = ("device", "logger", "progress", "probe", "checkpoint_seconds")
 """What may change when a sweep goes on."""
+OF_A_TASK = ("log", *TASK_OPTIONS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,23 +30,24 @@ class Group:
 
     arguments: dict[str, Any]
     """Those of `hamflow.train`."""
-    varied: tuple[str, ...]
+    varied: dict[str, Any]
     seeds: tuple[int, ...]
 
-    @property
+    @cached_property
     def request(self) -> dict[str, Any]:
         """`arguments` as JSON holds them."""
-        kept = {k: x for k, x in self.arguments.items() if k not in OF_NO_CONSEQUENCE}
-        return json.loads(json.dumps(kept, default=_plain))
+        return identity({k: x for k, x in self.arguments.items() if k not in OF_NO_CONSEQUENCE})
 
     @property
     def task(self) -> str:
-        return env if isinstance(env := self.request.get("env"), str) else ""
+        """What it is trained on. Only scores on one task can be compared."""
+        env = [word(self.arguments["env"])] if "env" in self.arguments else []
+        return ",".join(env + self._pairs(name for name in self.varied if name in OF_A_TASK))
 
     @property
     def label(self) -> str:
-        pairs = (f"{name}={_word(self.arguments[name])}" for name in self.varied if name != "env")
-        return ",".join([self.arguments["algorithm"], *pairs])
+        own = (name for name in self.varied if name not in ("env", *OF_A_TASK))
+        return ",".join([self.arguments["algorithm"], *self._pairs(own)])
 
     @property
     def folder(self) -> str:
@@ -57,6 +55,9 @@ class Group:
         if len(name) > LONGEST_NAME:
             return f"{name[:LONGEST_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
         return name
+
+    def _pairs(self, names: Iterable[str]) -> list[str]:
+        return [f"{name}={word(self.varied[name])}" for name in names]
 
 
 def groups_of(
@@ -68,28 +69,26 @@ def groups_of(
 ) -> list[Group]:
     """One group for each algorithm and each combination of the values in `vary`."""
     algorithms = [algorithms] if isinstance(algorithms, str) else algorithms
-    axes = {"algorithm": algorithms, "seeds": seeds, **dict(sorted(vary.items()))}
-    axes = {name: _values(name, values) for name, values in axes.items()}
+    given = {"algorithm": algorithms, "seeds": seeds, **dict(sorted(vary.items()))}
+    axes = {name: _values(name, values) for name, values in given.items()}
     require_count("The number of runs", math.prod(map(len, axes.values())), most=MOST_RUNS)
     for seed in (seeds := axes.pop("seeds")):
         require_count("A seed", seed, least=0)
     shared = settings | ({} if env is None else {"env": env})
     if twice := shared.keys() & vary.keys():
         raise SettingError(f"{min(twice)} is both fixed and varied. Pass it once.")
-    if config := shared.pop("config", None):
-        shared = read_settings(Path(config)) | shared
-    groups = [
-        Group(
-            shared | dict(zip(axes, values, strict=True)), tuple(axes)[1:], tuple(map(int, seeds))
-        )
-        for values in product(*axes.values())
-    ]
-    for group in groups:
-        _check(group.arguments)
+    groups = []
+    for algorithm, *values in product(*axes.values()):
+        varied = dict(zip(sorted(vary), values, strict=True))
+        arguments = shared | varied | {"algorithm": algorithm}
+        if config := arguments.pop("config", None):
+            arguments = read_settings(Path(config)) | arguments
+        _check(arguments)
+        groups.append(Group(arguments, varied, tuple(map(int, seeds))))
     if len({group.folder.casefold() for group in groups}) < len(groups):
         raise SettingError(
             "Two of the varied values have the same name, so their runs would share a folder. Vary"
-            " names, numbers or functions with names of their own."
+            " numbers, task names, or functions with names of their own, each of them once."
         )
     return groups
 
@@ -100,43 +99,33 @@ def _values(name: str, values: Any) -> list[Any]:
     if isinstance(values, range):
         require_count("The number of runs", len(values), least=0, most=MOST_RUNS)
     listed = list(values)
-    if not listed or len(set(map(repr, listed))) < len(listed):
+    if not listed or (name == "seeds" and len(set(listed)) < len(listed)):
         raise SettingError(f"{name} is {listed}. Pass one value or more, each of them once.")
     return listed
 
 
 def _check(arguments: dict[str, Any]) -> None:
-    require_known("algorithm", algorithm := arguments["algorithm"], ALGORITHMS)
+    algorithm = arguments["algorithm"]
     if "seed" in arguments:
         raise SettingError("A sweep sets each run's seed. Pass seeds.")
     if arguments.get("collectors"):
         raise SettingError("A sweep spreads whole runs over its workers. Leave collectors out.")
     if not arguments.keys() & {"env", "log"}:
         raise SettingError("A sweep needs an environment or a log. Pass env, or --env or --log.")
-    fields = [field.name for field in dataclasses.fields(ALGORITHMS[algorithm])]
-    known = [*fields, *inspect.signature(train).parameters, *TASK_OPTIONS, *OWN_OPTIONS, "preset"]
-    if "log" in arguments:
-        from hamflow.tables import read_log
-
-        known += ["log", *inspect.signature(read_log).parameters]
-    for name in arguments:
-        require_known(f"setting of {algorithm}", name, dict.fromkeys(known))
+    known = keywords(algorithm, "log" in arguments)
+    for name in arguments.keys() - {"algorithm"}:
+        require_known(f"setting of {algorithm}", name, known)
     require_count("threads", arguments.get("threads", 1))
 
 
-def _word(value: Any) -> str:
-    plain = json.loads(json.dumps(value, default=_plain))
-    return plain if isinstance(plain, str) else json.dumps(plain, separators=(",", ":"))
+def keywords(algorithm: str, from_log: bool) -> list[str]:
+    """What a sweep may pass on to `hamflow.train`."""
+    require_known("algorithm", algorithm, ALGORITHMS)
+    known = [field.name for field in dataclasses.fields(ALGORITHMS[algorithm])]
+    known += ["env", "log", "preset", "config", "networks", "callback", *OF_NO_CONSEQUENCE]
+    known += [*TASK_OPTIONS, *OWN_OPTIONS]
+    if from_log:
+        from hamflow.tables import read_log
 
-
-def _plain(value: Any) -> Any:
-    """What tells `value` from another, as far as that can be written down."""
-    if isinstance(value, TimedEnv) or is_log(value):
-        return describe(value)
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, Path):
-        return str(value)
-    return getattr(value, "__qualname__", type(value).__qualname__)
+        known += inspect.signature(read_log).parameters
+    return list(dict.fromkeys(known))

@@ -102,7 +102,7 @@ def _in_two_parts(left: fx.Proxy, right: fx.Proxy) -> fx.Proxy:
 def _rounded(matrix: fx.Proxy) -> fx.Proxy:
     """In bfloat16, which a matrix and its transpose share."""
     if matrix.node.target is aten.t.default:
-        return aten.t.default(_rounded(fx.Proxy(matrix.node.args[0], matrix.tracer)))
+        return aten.t.default(_rounded(fx.Proxy(matrix.node.all_input_nodes[0], matrix.tracer)))
     return aten._to_copy.default(matrix, dtype=torch.bfloat16)
 
 

@@ -19,7 +19,7 @@ from hamflow.errors import HamflowError, WorkerError
 from hamflow.training import cluster
 from hamflow.training.agent import Agent
 from hamflow.training.preparation import training_lanes
-from hamflow.training.sources import COLLECTING, Simulated
+from hamflow.training.sources import COLLECTING, Simulated, say_episodes_restart
 
 
 class RemoteLanes(Simulated):
@@ -35,7 +35,9 @@ class RemoteLanes(Simulated):
         super().__init__(env, agent.settings.total_decisions)
         self._agent, self._collected, self._stack = agent, 0, ExitStack()
         self._ray = self._stack.enter_context(cluster.connected(address))
-        self._is_local = address == cluster.LOCAL
+        # A round needs every worker, so on one machine they share what cores it has.
+        self._cores = int(address != cluster.LOCAL)
+        cluster.require_room(address, {"CPU": self._cores * agent.settings.collectors})
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         collector, size = self._collector(), self._agent.settings.decisions_per_round
@@ -62,6 +64,8 @@ class RemoteLanes(Simulated):
 
     def restore(self, state: dict[str, Any], seed: int) -> None:
         self._collected = state["decisions"]
+        if self._collected:
+            say_episodes_restart("a Ray worker")
 
     def close(self) -> None:
         self._stack.close()
@@ -98,8 +102,7 @@ class RemoteLanes(Simulated):
             total_frames=self.total - self._collected,
             sync=True,
             collector_kwargs=[dict(COLLECTING) for _ in makers],
-            # A round needs every worker, so on one machine they share what cores it has.
-            remote_configs={"num_cpus": 0 if self._is_local else 1},
+            remote_configs={"num_cpus": self._cores},
             weight_sync_schemes={},
         )
 

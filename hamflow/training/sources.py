@@ -113,11 +113,7 @@ class Lanes(Simulated):
             self.env.restore(state["env"])
             self.collector._carrier = state["carrier"].to(self.env.device)
         elif state["decisions"]:
-            print(
-                "The state of your environment cannot be saved, so its episodes restart. The"
-                " networks, the optimiser and the replay go on from the checkpoint.",
-                file=sys.stderr,
-            )
+            say_episodes_restart("your environment")
             self.env.set_seed(seeds.stream(seed, f"{state['decisions']}"))
             self.collector.reset()
 
@@ -127,6 +123,14 @@ class Lanes(Simulated):
     def _explorers(self) -> dict[str, Resumable]:
         parts = self._policy.named_modules(prefix="policy")
         return {name: part for name, part in parts if isinstance(part, Resumable)}
+
+
+def say_episodes_restart(holder: str) -> None:
+    print(
+        f"The state of {holder} cannot be saved, so its episodes restart. The networks, the"
+        " optimiser and the replay go on from the checkpoint.",
+        file=sys.stderr,
+    )
 
 
 class Logged(Source):

@@ -1,10 +1,12 @@
 """Many runs over seeds and settings, in one folder that remembers which are done."""
 
+import json
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -12,9 +14,9 @@ from typing import Any
 
 from hamflow.errors import DivergenceError, RunFolderError, WorkerError, require_count
 from hamflow.report import ranking
-from hamflow.report.files import read_json
+from hamflow.report.files import read_json, read_status
 from hamflow.training import archive, run_folder
-from hamflow.training.assembly import resume, train
+from hamflow.training.assembly import is_log, resume, train
 from hamflow.training.jobs import MOST_AT_ONCE, completed
 from hamflow.training.plan import Group, groups_of
 from hamflow.training.saving import CONFIG, write_json
@@ -50,93 +52,110 @@ def sweep(
     """
     require_count("workers", workers, least=0, most=MOST_AT_ONCE)
     groups = groups_of(algorithms, env, seeds, vary or {}, settings)
-    out = Path(out).resolve()
-    for group in groups:
-        _require_same(out / group.folder, group)
-    jobs = {}
+    homes = _homes(groups, out := Path(out).resolve())
     # Seed by seed, so that a sweep that is stopped early has some of everything.
-    for seed, group in product(groups[0].seeds, groups):
-        if not _has_ended(folder := out / group.folder / f"seed-{seed}"):
-            jobs[str(folder.relative_to(out))] = (group.arguments | {"seed": seed}, folder)
-    for group in groups:
-        write_json(out / group.folder / REQUEST, group.request)
-
+    runs = {
+        f"{homes[group].name}/seed-{seed}": (group, seed)
+        for seed, group in product(groups[0].seeds, groups)
+    }
+    jobs = {
+        name: partial(_run, group.arguments | {"seed": seed, "progress": False}, out / name)
+        for name, (group, seed) in runs.items()
+        if not _has_ended(out / name)
+    }
     cores = max(group.arguments.get("threads", 1) for group in groups)
     gpus = any(str(group.arguments.get("device", "cpu")) != "cpu" for group in groups)
     failures = {}
-    with tempfile.NamedTemporaryFile(prefix=".sweeping-", dir=out) as mark:
-        calls = {name: partial(_run, *job, Path(mark.name)) for name, job in jobs.items()}
-        with closing(completed(calls, workers, ray, cores=cores, gpus=int(gpus))) as outcomes:
-            for count, (name, outcome) in enumerate(outcomes, 1):
-                if error := outcome.exception():
-                    failures[name] = error
-                else:
-                    _put(outcome.result(), out / name)
-                news = f"failed: {error}" if error else _status(out / name)
-                print(f"[{count}/{len(jobs)}] {name} {news}", file=sys.stderr)
+    with closing(completed(jobs, workers, ray, cores=cores, gpus=int(gpus))) as outcomes:
+        for count, (name, outcome) in enumerate(outcomes, 1):
+            try:
+                _put(outcome.result(), out / name)
+                news = read_status(out / name)
+            except Exception as error:
+                failures[name], news = error, f"failed: {error}"
+            print(f"[{count}/{len(jobs)}] {name} {news}", file=sys.stderr)
 
-    runs = {
-        group: [f for seed in group.seeds if _has_ended(f := out / group.folder / f"seed-{seed}")]
-        for group in groups
-    }
-    ranks = ranking.rank({(g.task, g.label): folders for g, folders in runs.items()}, out)
-    for name, error in failures.items():
+    ended = defaultdict(list)
+    for name, (group, _) in runs.items():
+        if name not in failures:
+            ended[group.task, group.label].append(out / name)
+    ranks = ranking.rank(ended, out)
+    for name, failure in failures.items():
+        others = f"\nThe others:\n{ranking.table(ranks)}" if ranks else ""
         raise WorkerError(
-            f"{len(failures)} of {len(jobs)} runs failed, and the others are in {out}. Mend the"
-            f" cause and sweep again. {name} failed with {type(error).__name__}: {error}"
-        ) from error
+            f"{len(failures)} of {len(jobs)} runs failed. Mend the cause and sweep again. {name}"
+            f" failed with {type(failure).__name__}: {failure}{others}"
+        ) from failure
     return ranks
 
 
-def _require_same(folder: Path, group: Group) -> None:
-    if (file := folder / REQUEST).exists():
+def _homes(groups: list[Group], out: Path) -> dict[Group, Path]:
+    """The folder of each group, which holds its request. An earlier one may have another name."""
+    earlier = {}
+    for file in sorted(out.glob(f"*/{REQUEST}")):
         with archive.blaming(file):
-            before, now = read_json(file), group.request
-            changed = [name for name in before | now if before.get(name) != now.get(name)]
-        if changed and any(folder.glob(f"*/{CONFIG}")):
+            if any(file.parent.glob(f"*/{CONFIG}")):
+                earlier[file.parent] = read_json(file)
+    key = partial(json.dumps, sort_keys=True)
+    known, homes = {key(request): folder for folder, request in earlier.items()}, {}
+    for group in groups:
+        home, now = out / group.folder, group.request
+        if earlier.get(home) != now:
+            home = known.pop(key(now), home)
+        before = earlier.get(home, now)
+        if changed := [name for name in before | now if before.get(name) != now.get(name)]:
             raise RunFolderError(
-                f"The runs in {folder} have another {', '.join(changed)}. Pass the same as then,"
+                f"The runs in {home} have another {', '.join(changed)}. Pass the same as then,"
                 " or choose a new folder."
             )
-
-
-def _status(folder: Path) -> str | None:
-    with archive.blaming(file := folder / run_folder.SUMMARY):
-        return read_json(file)["status"] if file.exists() else None
+        homes[group] = home
+    for group, home in homes.items():
+        write_json(home / REQUEST, group.request)
+    return homes
 
 
 def _has_ended(folder: Path) -> bool:
-    return _status(folder) in ("finished", "diverged", "stopped")
+    with archive.blaming(folder / run_folder.SUMMARY):
+        return read_status(folder) in ("finished", "diverged", "stopped")
 
 
-def _run(arguments: dict[str, Any], folder: Path, mark: Path) -> dict[Path, bytes]:
-    """Take one run to its end. Where the sweep's `mark` is out of sight, return its files."""
-    if mark.exists():
+def _run(arguments: dict[str, Any], folder: Path) -> dict[Path, bytes]:
+    """Take one run to its end. On a machine that cannot see the sweep, return its files."""
+    if folder.with_name(REQUEST).exists():
         _finish(arguments, folder)
         return {}
     with tempfile.TemporaryDirectory() as away:
-        _finish(arguments, Path(away))
-        files = (file for file in Path(away).rglob("[!.]*") if file.is_file())
-        return {file.relative_to(away): file.read_bytes() for file in files}
+        _finish(arguments, run := Path(away, "run"))
+        files = (file for file in run.rglob("[!.]*") if file.is_file())
+        return {file.relative_to(run): file.read_bytes() for file in files}
 
 
 def _finish(arguments: dict[str, Any], folder: Path) -> None:
-    is_begun = (folder / CONFIG).exists()
-    # The summary records a divergence, which is a result.
-    with suppress(DivergenceError):
-        if is_begun and (folder / run_folder.STATE).exists():
-            again = ("env", "networks", "probe", "callback", "logger", "device")
-            resume(folder, progress=False, **{k: arguments[k] for k in again if k in arguments})
+    try:
+        if (folder / CONFIG).exists() and (folder / run_folder.STATE).exists():
+            again = ("env", "networks", "probe", "callback", "logger", "device", "progress")
+            given = {name: arguments[name] for name in again if name in arguments}
+            if is_log(log := arguments.get("log")):
+                given["env"] = log
+            resume(folder, **given)
         elif not _has_ended(folder):
             if folder.exists():
+                # It has no checkpoint to go on from.
                 with run_folder.held(folder, new=False):
                     shutil.rmtree(folder)
-            train(out=folder, **arguments | {"progress": False})
-    if not _has_ended(folder):
-        raise WorkerError("It diverged before training began. Train it alone to see where.")
+            train(out=folder, **arguments)
+    except DivergenceError:
+        # Where the summary records it, that is the run's result.
+        if not _has_ended(folder):
+            raise
 
 
 def _put(files: dict[Path, bytes], folder: Path) -> None:
     # The summary comes last, because it says that the run is whole.
     for name in sorted(files, key=lambda name: name == Path(run_folder.SUMMARY)):
         archive.replace(folder / name, partial(Path.write_bytes, data=files[name]))
+    if not _has_ended(folder):
+        raise RunFolderError(
+            f"The worker left no summary in {folder}. If its machine has a folder of its own under"
+            " that path, remove it, or choose another."
+        )

@@ -106,8 +106,7 @@ def test_units_of_time_and_reward_do_not_change_the_policy(sde):
     states = torch.linspace(-2, 2, 21)[:, None]
     usual = actions(1, 1)
     assert (usual + 0.7763 * states).abs().max() < 0.3
-    for other in (actions(1e-3, 1), actions(1, 1e3)):
-        assert (other - usual).abs().max() < 0.02 * 10
+    assert (actions(1e-3, 1e5) - usual).abs().max() < 0.02 * 10
 
 
 def test_the_literal_iteration_has_the_same_fixed_point():

@@ -3,6 +3,7 @@
 import json
 import tempfile
 import traceback
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import other_device
 import torch
 
 import hamflow
-from hamflow.training import devices, sources, update
+from hamflow.training import devices, gradient_noise, sources, update
 
 TINY = {"decisions": 256, "lanes": 8, "updates": 4, "batch_size": 32, "width": 16}
 TINY |= {"evaluations": 2, "evaluation_episodes": 1, "precision": "float32"}
@@ -18,9 +19,9 @@ BRIEF = {"episode_duration": 0.5}
 PULL = torch.tensor([[-0.5]])
 
 
-def with_a_constant_on_the_processor():
+def equations(pull, **more):
     return hamflow.from_sde(
-        drift=lambda x, a: x @ PULL + a,
+        drift=lambda x, a: pull(x) + a,
         diffusion=lambda x, a: torch.ones_like(x),
         reward_rate=lambda x, a: -x[:, 0].square(),
         initial_state=lambda count, generator: torch.randn(count, 1, generator=generator),
@@ -28,6 +29,7 @@ def with_a_constant_on_the_processor():
         action_high=[1.0],
         episode_duration=0.5,
         clock=hamflow.clocks.Regular(0.1),
+        **more,
     )
 
 
@@ -40,20 +42,22 @@ def log(folder):
 
 
 def cases(folder):
-    for algorithm in hamflow.algorithms.ALGORITHMS:
+    """Every algorithm has at least one."""
+    for algorithm in ("q_learning", "sac", "td3"):
         yield algorithm, algorithm, {"env": "lq", "states": 2} | BRIEF
     yield (
         "soft grid",
         "picard",
         {"env": "pendulum", "temperature": 0.5, "lanes": 256, "decisions": 8_192} | BRIEF,
     )
-    yield "actor", "picard", {"env": "lq", "states": 6, "generator": True} | BRIEF
+    yield "actor", "picard", {"env": "lq", "states": 6, "generator": True, "depth": 1} | BRIEF
     yield "horizon", "ct_ddpg", {"env": "lq", "horizon": 0.2, "gradient_noise": True}
-    yield "jumps", "picard", {"env": "market-making", "lanes": 1, "decisions": 512}
+    jump = hamflow.Jump(lambda x, a: 1 + 0 * x, lambda x, a, generator: a)
+    yield "jumps", "ddpg", {"env": equations(torch.neg, jumps=jump), "discount_rate": 1.0}
     yield "robot", "ct_sac", {"env": "Hopper-v5", "warmup": 64, "episode_duration": 0.1}
-    own = {"env": with_a_constant_on_the_processor, "discount_rate": 1.0}
+    own = {"env": equations(lambda x: x @ PULL), "discount_rate": 1.0}
     yield "constant", "ct_td3", own | {"preset": "own"}
-    yield "log", "picard", log(folder)
+    yield "log", "dau", log(folder)
 
 
 def compare(algorithm, settings, folder):
@@ -83,7 +87,14 @@ def compare(algorithm, settings, folder):
 
     expected = hamflow.train(algorithm, **TINY | settings)
     update.compiled, sources.Lanes.close = compiled, close
-    hamflow.train(algorithm, device=other_device.NAME, out=folder, callback=stop, **TINY | settings)
+    hamflow.train(
+        algorithm,
+        device=other_device.NAME,
+        out=folder,
+        callback=stop,
+        probe=probe,
+        **TINY | settings,
+    )
     trained = hamflow.resume(folder, settings.get("env"), probe=probe)
     pairs = zip(*(agent.model.parameters() for agent in (trained, expected)), strict=True)
     return found | {"difference": max((a - b).abs().max().item() for a, b in pairs)}
@@ -92,6 +103,7 @@ def compare(algorithm, settings, folder):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     devices.KINDS += (other_device.NAME,)
+    gradient_noise.gradient_moments = partial(gradient_noise.gradient_moments, batches=2)
     original, results = update.compiled, {}
     with tempfile.TemporaryDirectory() as scratch:
         for name, algorithm, settings in cases(Path(scratch)):

@@ -4,6 +4,8 @@ import ipaddress
 import json
 import os
 import signal
+import socket
+from unittest import mock
 
 import psutil
 import pytest
@@ -19,9 +21,28 @@ pytest.importorskip("ray")
 
 @pytest.fixture(scope="module")
 def ray():
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     with cluster.connected(cluster.LOCAL) as ray:
+        assert signal.getsignal(signal.SIGTERM) == on_sigterm
         yield ray
     assert not ray.is_initialized()
+
+
+def test_a_wrong_address_is_refused_at_once():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with (
+            mock.patch("ray.is_initialized", return_value=False),
+            mock.patch("ray.shutdown"),
+            pytest.raises(SettingError, match="Cannot reach Ray"),
+        ):
+            hamflow.train("sac", "lq", collectors=1, ray=address)
+
+
+def test_a_run_that_the_local_ray_could_never_place_is_refused(ray, tmp_path):
+    with pytest.raises(SettingError, match="needs 1000 CPU"):
+        hamflow.sweep("sac", "lq", out=tmp_path, ray="local", threads=1_000)
 
 
 def test_a_local_ray_listens_on_loopback_alone_and_reports_nothing(ray):
@@ -33,14 +54,10 @@ def test_a_local_ray_listens_on_loopback_alone_and_reports_nothing(ray):
     assert not any("dashboard.py" in word for process in family for word in process.cmdline())
 
 
-def test_a_sweep_on_ray_survives_a_killed_worker(ray, tmp_path, tiny):
-    def die_once(agent, row):
-        if not (mark := tmp_path / "died").exists():
-            mark.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    hamflow.sweep("sac", "lq", out=tmp_path, seeds=[3], ray="local", callback=die_once, **tiny)
-    assert (tmp_path / "died").exists()
+def test_a_sweep_on_ray_survives_a_killed_worker(ray, tmp_path, tiny, die_once):
+    settings = tiny | {"callback": die_once, "checkpoint_seconds": 1e-6}
+    hamflow.sweep("sac", "lq", out=tmp_path, seeds=[3], ray="local", **settings)
+    assert (tmp_path / "rows").read_text().split() == ["2048", "4096", "4096"]
     swept = hamflow.load(tmp_path / "sac,lq" / "seed-3")
     assert swept.value([0.5]) == hamflow.train("sac", "lq", seed=3, **tiny).value([0.5])
 

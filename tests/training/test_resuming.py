@@ -138,10 +138,12 @@ def test_twenty_kills_lose_nothing_past_the_last_checkpoint(tmp_path):
     hamflow.train("ct_sac", "lq", out=tmp_path, callback=stop, **settings)
     chance, reached, torn = random.Random(0), [0], 0
     for kill in range(20):
-        written = (tmp_path / STATE).stat().st_mtime_ns
+        written = [(tmp_path / STATE).stat().st_mtime_ns]
         run = multiprocessing.get_context("fork").Process(target=hamflow.resume, args=(tmp_path,))
         run.start()
-        while run.is_alive() and (tmp_path / STATE).stat().st_mtime_ns == written:
+        # A resumed run's first checkpoint repeats the last, so some runs get to write another.
+        while run.is_alive() and len(set(written)) < 2 + (kill % 4 == 0):
+            written.append((tmp_path / STATE).stat().st_mtime_ns)
             time.sleep(0.002)
         time.sleep(chance.uniform(0, 0.03))
         while kill % 2 and run.is_alive() and not list(tmp_path.glob("checkpoints/*partial*")):

@@ -1,10 +1,12 @@
 import csv
 import json
-import os
-import signal
+import subprocess
+import sys
+import time
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,10 +14,11 @@ from scipy import stats
 
 import hamflow
 from hamflow.cli import main
-from hamflow.cli.sweeping import _grouped
-from hamflow.errors import SettingError, WorkerError
+from hamflow.cli.sweeping import _typed, split
+from hamflow.errors import RunFolderError, SettingError, WorkerError
 from hamflow.report import ranking
 from hamflow.training import sweeping
+from hamflow.training.plan import groups_of
 
 
 def summary(folder):
@@ -39,30 +42,57 @@ def test_the_command_ranks_its_runs_and_does_not_repeat_them(tmp_path, tiny, cap
     assert (tmp_path / "sweep.png").stat().st_size > 10_000
     assert "[4/4]" in capsys.readouterr().err
 
-    assert main([*command, "--seeds", "1"]) == 0
+    assert main([word for word in command if word != "8"] + ["--seeds", "1"]) == 0
     assert capsys.readouterr().err == ""
     assert main([*command, "--depth", "1"]) == 1
     assert "have another depth" in capsys.readouterr().err
 
 
-def test_a_killed_worker_s_run_resumes_and_a_failure_spares_the_others(tmp_path, tiny):
-    def die_once(agent, row):
-        if not (mark := tmp_path / "died").exists():
-            mark.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    settings = tiny | {"callback": die_once, "seeds": [0], "workers": 1}
+def test_a_killed_worker_s_run_resumes_and_a_failure_spares_the_others(tmp_path, tiny, die_once):
+    settings = tiny | {"callback": die_once, "seeds": [0], "workers": 1, "checkpoint_seconds": 1e-6}
     with pytest.raises(WorkerError, match=r"1 of 2 runs failed.*width is -1"):
         hamflow.sweep("sac", "lq", vary={"width": [8, -1]}, out=tmp_path, **settings)
-    assert (tmp_path / "died").exists()
+    assert (tmp_path / "rows").read_text().split() == ["2048", "4096", "4096"]
     resumed = hamflow.load(tmp_path / "sac,width=8,lq" / "seed-0")
     assert resumed.value([0.5]) == hamflow.train("sac", "lq", width=8, **tiny).value([0.5])
     assert "width=8" in (tmp_path / "sweep.csv").read_text()
 
 
+def test_the_workers_end_with_a_killed_sweep(tmp_path):
+    code = (
+        "import pathlib, sys, time; from hamflow.training.jobs import completed;"
+        "list(completed({'a': lambda: (pathlib.Path('began').touch(), time.sleep(300))}))"
+    )
+    program = psutil.Popen([sys.executable, "-c", code], cwd=tmp_path, stderr=subprocess.DEVNULL)
+    while program.poll() is None and not (tmp_path / "began").exists():
+        time.sleep(0.05)
+    workers = [each for each in program.children() if "LokyProcess" in " ".join(each.cmdline())]
+    program.kill()
+    _, left = psutil.wait_procs(workers, timeout=5)
+    assert workers and all(each.status() == "zombie" for each in left)
+
+
+def test_runs_on_one_system_never_stand_for_another_s(tmp_path, sde):
+    pole, longer = (
+        partial(hamflow.from_gymnasium, name, reward_is="amount", dt=0.02)
+        for name in ("CartPole-v0", "CartPole-v1")
+    )
+
+    def homes(env):
+        (home,) = sweeping._homes(groups_of("picard", env, [0], {}, {}), tmp_path).values()
+        (home / "seed-0").mkdir(exist_ok=True)
+        (home / "seed-0" / "config.json").touch()
+        return home
+
+    assert homes(pole()) == homes(pole()) != homes(longer())
+    assert homes(sde()) == homes(sde())
+    with pytest.raises(RunFolderError, match="another env"):
+        homes(sde(drift=lambda x, a: a - x))
+
+
 def test_a_worker_that_cannot_see_the_folder_sends_its_run_back(tmp_path, tiny):
     arguments = {"algorithm": "sac", "env": "lq"} | tiny
-    files = sweeping._run(arguments, tmp_path / "run", tmp_path / "a mark out of sight")
+    files = sweeping._run(arguments, tmp_path / "run")
     assert not (tmp_path / "run").exists()
     sweeping._put(files, tmp_path / "run")
     assert summary(tmp_path / "run")["status"] == "finished"
@@ -98,7 +128,11 @@ def test_a_bad_sweep_is_refused_before_it_starts(changes, cause, tmp_path):
 
 def test_flags_take_numbers_words_switches_and_columns():
     words = "--window auto 1e-2 --no-decay --twins=2 --compile true False --action 1 b --env 007"
-    assert _grouped(words.split()) == {
+    ours, settings = split(["sac", *words.split(), "--workers", "1", "2"], ["--workers"])
+    assert ours == ["sac", "--workers", "1", "2"]
+    with pytest.raises(SettingError, match="--learning-rate has no value"):
+        _typed("learning_rate", [], ["decay"])
+    assert dict(_typed(*flag, ["decay"]) for flag in settings.items()) == {
         "window": ["auto", 0.01],
         "decay": [False],
         "twins": [2],

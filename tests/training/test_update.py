@@ -92,6 +92,7 @@ def test_wide_twins_in_bfloat16_have_nearly_the_float32_gradient(native):
 
     x = torch.randn(256, 9)
     fast = compiled(gradients, [torch.randn(256, 9)], native, "bfloat16")
+    assert native or fast.__wrapped__.code.count("aten.bmm") == 5
     for found, expected in zip(fast(x), gradients(x), strict=True):
         assert (found - expected).norm() < 0.1 * expected.norm()
 
