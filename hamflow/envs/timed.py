@@ -144,11 +144,26 @@ class TimedEnv(EnvBase):
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
         mask = None if tensordict is None else tensordict.get("_reset", None)
-        mask = torch.ones(self.lanes, dtype=torch.bool) if mask is None else mask.reshape(-1).cpu()
-        observation = self.simulator.restart(mask).to(self.device, torch.float32, copy=True)
-        self._decisions[mask] = 0
+        mask = torch.ones(self.lanes, dtype=torch.bool) if mask is None else mask
         start = self.observation_spec.zero().update(self.full_done_spec.zero())
-        return start.set(keys.OBSERVATION, observation)
+        return start.set(keys.OBSERVATION, self._restart(mask))
+
+    def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
+        # Among many lanes one ends at most steps, and TorchRL's reset takes as long as a step.
+        if not (done := tensordict.get(keys.DONE)).any():
+            return tensordict
+        names = [*self.observation_spec.keys(), *self.done_keys]
+        entries = {name: tensordict.get(name).masked_fill(done, 0) for name in names}
+        seen = tensordict.get(keys.OBSERVATION)
+        entries[keys.OBSERVATION] = torch.where(done, self._restart(done), seen)
+        return TensorDict._new_unsafe(
+            dict(tensordict.items()) | entries, self.batch_size, tensordict.device
+        )
+
+    def _restart(self, mask: Tensor) -> Tensor:
+        mask = mask.reshape(-1).cpu()
+        self._decisions.masked_fill_(mask[:, None], 0)
+        return self.simulator.restart(mask).to(self.device, torch.float32, copy=True)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         # Every shape is already set, and checking them takes as long as a few lanes of physics.

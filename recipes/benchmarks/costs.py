@@ -48,16 +48,19 @@ def by_recipe(algorithm: str, states: int, out: str, **settings) -> None:
         mock.patch.object(training, "new_agent", new_agent),
     ):
         if algorithm == "picard":
-            runpy.run_path(RECIPES / "picard_soft.py")["learn"](env, out, None)
+            runpy.run_path(f"{RECIPES}/picard_soft.py")["learn"](env, out, None)
         else:
             sys.path.append(str(RECIPES))
             sys.argv = ["recipe", "--out", out]
-            runpy.run_path(RECIPES / f"{algorithm}.py", run_name="__main__")
+            runpy.run_path(f"{RECIPES}/{algorithm}.py", run_name="__main__")
 
 
 def measure(interface, algorithm: str, size: str, folder: str) -> Row:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/cache"
     settings = SIZES[size] | {"evaluations": 4, "compile": True}
+    if size == "wide":
+        # The default rates of picard and ct_ddpg are for a tenth of this width.
+        settings["learning_rate"] = 1e-4
     decisions, updates = settings["decisions"], settings["updates"]
     with timed_phases() as seconds:
         interface(

@@ -26,7 +26,7 @@ SLOW_STEP = 0.005
 
 def collecting(algorithm: str, name: str, lanes: int) -> Row:
     """Whole rounds of the exploring policy, and then of the environment alone on its actions."""
-    env, rounds = hamflow.make(name), max(3, 4_096 // lanes)
+    env, rounds = hamflow.make(name), max(8, 4_096 // lanes)
     agent = new_agent(algorithm, env, lanes=lanes, decisions=10**7, replay_capacity=10**6, warmup=0)
     source, row = Lanes.of(agent, env), {}
     batches = iter(source)

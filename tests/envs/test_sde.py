@@ -178,3 +178,17 @@ def test_a_mistyped_name_gets_a_suggestion():
         hamflow.make("pendulm")
     with pytest.raises(SettingError, match="Did you mean 'states'"):
         hamflow.make("lq", state=3)
+
+
+def test_restarting_the_lanes_that_ended_is_what_torchrl_would_do(sde, monkeypatch):
+    def rollout():
+        env = sde(episode_duration=0.2, lanes=8, seed=1)
+        return env.rollout(
+            20, lambda td: td.set("action", -td["observation"]), break_when_any_done=False
+        )
+
+    ours = rollout()
+    monkeypatch.delattr(type(sde()), "maybe_reset")
+    stock = rollout()
+    assert ours["next", "done"].any(1).all() and not ours["next", "done"].all(0).any()
+    assert set(ours.keys(True, True)) == set(stock.keys(True, True)) and (ours == stock).all()
