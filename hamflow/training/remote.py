@@ -13,7 +13,8 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 
-from hamflow import seeds
+from hamflow import keys, seeds
+from hamflow.data.storage import TRANSITION_KEYS
 from hamflow.envs import TimedEnv
 from hamflow.errors import HamflowError, WorkerError
 from hamflow.training import cluster
@@ -101,7 +102,7 @@ class RemoteLanes(Simulated):
             frames_per_batch=settings.decisions_per_round,
             total_frames=self.total - self._collected,
             sync=True,
-            collector_kwargs=[dict(COLLECTING) for _ in makers],
+            collector_kwargs=[COLLECTING | {"postproc": _packed} for _ in makers],
             remote_configs={"num_cpus": self._cores},
             weight_sync_schemes={},
         )
@@ -120,6 +121,12 @@ class _Following(TensorDictModuleBase):
 
     def load_weights(self, weights: dict[str, Any]) -> None:
         self.model.load_state_dict({name: torch.tensor(x) for name, x in weights.items()})
+
+
+def _packed(batch: TensorDictBase) -> TensorDictBase:
+    """What replay reads, in one block of memory. Each block costs the learner time to receive."""
+    wanted = (*TRANSITION_KEYS, keys.NEW_DRAW, ("next", keys.DONE))
+    return batch.select(*wanted, strict=False).consolidate()
 
 
 def _lanes(agent: Agent, env: TimedEnv) -> TimedEnv:
