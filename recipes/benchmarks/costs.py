@@ -58,9 +58,8 @@ def by_recipe(algorithm: str, states: int, out: str, **settings) -> None:
 def measure(interface, algorithm: str, size: str, folder: str) -> Row:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/cache"
     settings = SIZES[size] | {"evaluations": 4, "compile": True}
-    if size == "wide":
-        # The default rates of picard and ct_ddpg are for a tenth of this width.
-        settings["learning_rate"] = 1e-4
+    # At its own rate, picard diverges on one lane's first few rows, and at ten times its width.
+    settings["learning_rate"] = 1e-4
     decisions, updates = settings["decisions"], settings["updates"]
     with timed_phases() as seconds:
         interface(

@@ -9,7 +9,8 @@ import tempfile
 import time
 from functools import partial
 from itertools import islice
-from statistics import median
+from pathlib import Path
+from statistics import fmean, median
 
 import torch
 from busy import Busy
@@ -17,6 +18,7 @@ from ledger import Ledger, Row, markdown
 from phases import timed_phases
 
 import hamflow
+from hamflow.report.files import read_json
 from hamflow.training import cluster, new_agent
 from hamflow.training.remote import RemoteLanes
 from hamflow.training.sources import Lanes
@@ -46,14 +48,16 @@ def collecting(algorithm: str, name: str, lanes: int) -> Row:
 
 
 def sweeping(ray: str | None) -> Row:
-    """Four default runs of ct_sac on lq, and the workers' start, with compiled code on disk."""
+    """Eight default runs of ct_sac on lq, and the workers' start, with compiled code on disk."""
     hamflow.train("ct_sac", "lq", decisions=20_000, lanes=512, compile=True, evaluations=1)
     row = {}
     for workers in (1, 2):
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
-            hamflow.sweep("ct_sac", "lq", out=folder, seeds=range(4), workers=workers, ray=ray)
+            hamflow.sweep("ct_sac", "lq", out=folder, seeds=range(8), workers=workers, ray=ray)
             row[f"{workers} worker(s), s"] = time.perf_counter() - began
+            runs = Path(folder).glob("*/*/summary.json")
+            row[f"a run among {workers}, s"] = fmean(read_json(run)["wall_seconds"] for run in runs)
     return row | {"ratio": row["1 worker(s), s"] / row["2 worker(s), s"]}
 
 
