@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: .venv/installed
 	$(BIN)/python recipes/picard_soft.py
 
 test: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-all: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/installed-dev

@@ -28,6 +28,7 @@ def test_the_coefficients_are_those_of_the_observation(sde):
     assert rate == pytest.approx(-(x**2) - a**2 / 2 + 6 + x**2 + time * moved, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_generator_learns_a_horizon_from_few_transitions():
     env, judge = hamflow.make("lq", horizon=2.0), Judge(TASKS["lq"](horizon=2.0), 0.0)
     settings = {
@@ -81,6 +82,7 @@ def test_the_residual_averages_over_random_jumps(sde):
     assert abs(residuals.mean()) < 0.03 and residuals.std() < 0.15
 
 
+@pytest.mark.slow
 def test_merton_s_investor_is_learned():
     agent = hamflow.train("picard", "merton", decisions=600_000, updates=3_000, evaluations=1)
     assert Judge(TASKS["merton"](), 0.0).start_error(agent) < 0.1
@@ -94,6 +96,7 @@ def test_a_task_s_run_is_saved_with_all_that_it_brings(name, tiny, tmp_path):
     assert torch.equal(hamflow.load(tmp_path).value(seen), agent.value(seen))
 
 
+@pytest.mark.slow
 def test_a_task_without_a_soft_solution_is_compared_by_the_hard_flow(tmp_path, capsys):
     compare("merton", out=tmp_path, decisions=4_096, updates=20, evaluations=2)
     summary = json.loads((tmp_path / "summary.json").read_text())

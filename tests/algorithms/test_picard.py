@@ -13,7 +13,14 @@ from hamflow.training.accuracy import Judge
 SHORT = {"decisions": 400_000, "updates": 1_500, "batch_size": 512, "evaluations": 1}
 
 
-@pytest.mark.parametrize(("states", "temperature"), [(1, 0.0), (3, 0.2), (5, 0.0), (5, 0.2)])
+@pytest.mark.parametrize(
+    ("states", "temperature"),
+    [
+        (1, 0.0),
+        (5, 0.2),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [(3, 0.2), (5, 0.0)]),
+    ],
+)
 def test_lq_is_learned_on_a_grid_and_through_an_actor(states, temperature):
     env, judge = hamflow.make("lq", states=states), Judge(problems.lq(states), temperature)
     untrained = judge.measure(new_agent("picard", env, temperature=temperature))
@@ -25,12 +32,14 @@ def test_lq_is_learned_on_a_grid_and_through_an_actor(states, temperature):
         assert figure < bounds[name] < untrained[name], name
 
 
+@pytest.mark.slow
 def test_the_soft_policy_on_the_double_well_has_two_modes():
     agent = hamflow.train("picard", hamflow.make("double-well"), temperature=0.2, **SHORT)
     left, middle, right = np.exp(agent.log_prob([0.0], [[-1.0], [0.0], [1.0]]))
     assert min(left, right) > 0.3 > 10 * middle
 
 
+@pytest.mark.slow
 def test_richardson_halves_the_errors_at_coarse_holds():
     env = hamflow.make("double-well", clock=clocks.Uniform(0.05, 0.25), episode_duration=3.0)
     judge = Judge(problems.double_well(), 0.2)
@@ -66,6 +75,7 @@ def test_discrete_actions(sde, temperature):
         assert np.exp(chances) == pytest.approx((rewards[1] / 0.3).softmax(0), abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_horizon_with_no_discount_and_large_offsets_in_the_rewards(sde):
     env = sde(
         drift=lambda x, a: a,
@@ -89,6 +99,7 @@ def test_a_horizon_with_no_discount_and_large_offsets_in_the_rewards(sde):
     assert errors(hamflow.train("picard", env, discount_rate=0.0, **SHORT)).max() < 0.2
 
 
+@pytest.mark.slow
 def test_units_of_time_and_reward_do_not_change_the_policy(sde):
     def actions(tick, worth):
         env = sde(
@@ -109,11 +120,13 @@ def test_units_of_time_and_reward_do_not_change_the_policy(sde):
     assert (actions(1e-3, 1e5) - usual).abs().max() < 0.02 * 10
 
 
+@pytest.mark.slow
 def test_the_literal_iteration_has_the_same_fixed_point():
     agent = hamflow.train("picard", hamflow.make("lq"), literal=True, richardson=False, **SHORT)
     assert Judge(problems.lq(), 0.0).value_error(agent) < 0.08
 
 
+@pytest.mark.slow
 def test_an_unstable_plant_with_long_episodes_is_stabilised(sde):
     env = sde(drift=lambda x, a: 0.5 * x + a, episode_duration=10.0)
     agent = hamflow.train("picard", env, discount_rate=0.8, **SHORT)
@@ -158,6 +171,7 @@ def test_a_constant_reward_with_a_larger_entropy_bonus(sde, end, discounted_time
 
 
 @pytest.mark.parametrize("states", [1, 6])
+@pytest.mark.slow
 def test_a_tuned_temperature_reaches_its_entropy_on_a_grid_and_through_an_actor(states):
     env = hamflow.make("lq", states=states)
     agent = hamflow.train("picard", env, temperature="auto", **SHORT | {"decisions": 100_000})

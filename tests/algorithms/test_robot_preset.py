@@ -7,6 +7,7 @@ from hamflow.training import new_agent
 
 
 @pytest.mark.parametrize("algorithm", ["ct_sac", "picard"])
+@pytest.mark.slow
 def test_the_cheetah_starts_to_run(algorithm, tmp_path):
     env = hamflow.make("cheetah-run", episode_duration=2.0)
     budget = {"decisions": 40_000, "updates": 2_500, "width": 64, "batch_size": 128}

@@ -58,6 +58,7 @@ def test_without_variety_the_policy_is_the_logged_one():
     assert agent.act(x) == pytest.approx(-0.2 * x, abs=0.01)
 
 
+@pytest.mark.slow
 def test_further_training_online_leaves_the_log_s_actions():
     offline = hamflow.train("picard", plant_log(0.001, 100), discount_rate=0.8, updates=250)
     online = hamflow.train(offline, "lq", decisions=200_000, updates=2_500, evaluations=1)

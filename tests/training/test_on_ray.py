@@ -84,6 +84,7 @@ def test_collectors_keep_their_lanes_in_order_and_follow_the_weights_a_round_lat
     torch.testing.assert_close(third["action"], agent.act(third["observation"]))
 
 
+@pytest.mark.slow
 def test_a_run_with_a_collector_resumes(ray, tmp_path, tiny):
     hamflow.train("sac", "lq", collectors=1, out=tmp_path, callback=lambda *_: True, **tiny)
     hamflow.resume(tmp_path)

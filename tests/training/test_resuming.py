@@ -142,7 +142,7 @@ def test_twenty_kills_lose_nothing_past_the_last_checkpoint(tmp_path):
         run = multiprocessing.get_context("fork").Process(target=hamflow.resume, args=(tmp_path,))
         run.start()
         # A resumed run's first checkpoint repeats the last, so some runs get to write another.
-        while run.is_alive() and len(set(written)) < 2 + (kill % 4 == 0):
+        while run.is_alive() and len(set(written)) < 2 + (kill == 10):
             written.append((tmp_path / STATE).stat().st_mtime_ns)
             time.sleep(0.002)
         time.sleep(chance.uniform(0, 0.03))

@@ -58,7 +58,7 @@ def by_update(mode, precision="float32"):
     [
         (("pendulum", {}, 0.0), "eager", "float32", 1e-3),
         (("pendulum", {}, 0.5), "graph", "float32", 1e-3),
-        (("lq", {"states": 4}, 0.0), "native", "float32", 1e-3),
+        pytest.param(("lq", {"states": 4}, 0.0), "native", "float32", 1e-3, marks=pytest.mark.slow),
         (("lq", {"states": 6}, 0.2), "native", "float32", 1e-3),
         (("lq", {"states": 6}, 0.2), "graph", "mixed", 0.05),
     ],

@@ -87,6 +87,7 @@ def test_the_best_trader_earns_in_the_simulator_what_its_programme_says(signal):
     assert result.figures()["profit"] == pytest.approx(expected, rel=0.2, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_an_agent_finds_the_planted_signal():
     env = hamflow.make("trading", train_share=0.9)
     agent = hamflow.train(
