@@ -11,12 +11,12 @@ import torch
 from hamflow.actions import Box
 from hamflow.envs import make
 from hamflow.envs.catalogue import task_named
-from hamflow.envs.own.workers import process_context
 from hamflow.report import comparison as report
 from hamflow.training import run_folder
 from hamflow.training.accuracy import Judge
 from hamflow.training.agent import Agent
 from hamflow.training.assembly import train
+from hamflow.training.beside import beside
 from hamflow.training.saving import write_json
 from hamflow.training.threads import threads
 
@@ -48,9 +48,8 @@ def compare(
     folder = run_folder.claim(out or run_folder.new_path(f"compare-{env}"), *report.FILES)
     run = partial(_run_flow, learn, env, options, settings)
     if temperature:
-        with process_context().Pool(1) as pool:
-            soft = pool.apply_async(run, (temperature, folder / "soft"))
-            summary = {"hard": run(0.0, folder / "hard"), "soft": soft.get()}
+        with beside(partial(run, temperature, folder / "soft")) as soft:
+            summary = {"hard": run(0.0, folder / "hard"), "soft": soft()}
     else:
         summary = {"hard": run(0.0, folder / "hard")}
     seconds = round(time.perf_counter() - started, 1)

@@ -1,0 +1,55 @@
+"""One job in a second process, while this one does another."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from hamflow.envs.own.workers import process_context
+from hamflow.errors import WorkerError
+
+Result = TypeVar("Result")
+
+
+@contextmanager
+def beside(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Start `job`, and yield a function that waits for its result. Leaving the block stops it.
+
+    A `Pool` waits forever for a worker that died, and for a lock that a worker held when the pool
+    stopped it. A pipe has no lock, and ends with its process.
+    """
+    context = process_context()
+    ours, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=_answer, args=(job, theirs), daemon=True)
+    with theirs:
+        process.start()
+
+    def result() -> Result:
+        try:
+            answer, error = ours.recv()
+        except EOFError:
+            raise WorkerError(
+                "The second process has died, perhaps for lack of memory. Run again, with a"
+                " smaller replay_capacity if so."
+            ) from None
+        if error is not None:
+            raise error
+        return answer
+
+    with ours:
+        try:
+            yield result
+        finally:
+            process.terminate()
+            process.join(5)
+            process.kill()
+            process.join()
+
+
+def _answer(job: Callable[[], Any], pipe: Connection) -> None:
+    try:
+        pipe.send((job(), None))
+    except BaseException as error:
+        error.add_note(f"In the second process:\n{traceback.format_exc()}")
+        pipe.send((None, error))
