@@ -106,6 +106,9 @@ class Settings(ABC):
     """Whether the learning rate and the Polyak rate follow their schedules, or stay level."""
     warmup: int = 0
     """Uniform decisions taken before the first update. They are as correlated as exploration."""
+    shortest_episode: float = 0.0
+    """In time units. If not 0, training truncates episodes: at about this in one lane, never in
+    another, and in between in the others. That pays where a fall wastes the rest of an episode."""
     reward_scale: float = 0.0
     """How much the reward rate varies. By default, as much as under random actions."""
     normalize: bool = True
@@ -165,7 +168,8 @@ class Settings(ABC):
         require_positive("decisions_per_update", self.decisions_per_update)
         for name in ("reward_scale", "weight_decay", "response_time", "update_ramp", "reach"):
             require_positive(name, getattr(self, name), or_zero=True)
-        require_positive("checkpoint_seconds", self.checkpoint_seconds, or_zero=True)
+        for name in ("checkpoint_seconds", "shortest_episode"):
+            require_positive(name, getattr(self, name), or_zero=True)
         require_positive_or_auto("window", self.window)
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
         require_known("time_features", self.time_features, get_args(TimeForm))

@@ -90,7 +90,7 @@ class Martingale(WithActor, Decoupled):
             "normalize": False,
         }
         if task is not None:
-            paper |= {"discount_rate": 0.8, "warmup": 0}
+            paper |= {"discount_rate": 0.8, "warmup": 0, "shortest_episode": 0.0}
         if cls.window:
             paper |= {"least_holds": 2, "most_holds": 10, "pieces": 10}
         presets = super().presets(env) | {"paper": paper}

@@ -71,6 +71,7 @@ class SingleCritic(WithActor):
             "decisions": env.origin.defaults.get("decisions", 1_000_000),
             "decisions_per_update": 1.0,
             "warmup": 10_000,
+            "shortest_episode": 0.0,
             "lanes": 1,
             "twins": 2,
             "width": 400,

@@ -66,6 +66,7 @@ class TimedEnv(EnvBase):
         self.origin = origin or Origin()
         cap = self.origin.cap
         self.decision_cap = cap.decisions if cap and cap.clock == clock else None
+        self._caps = torch.tensor(self.decision_cap) if self.decision_cap else None
         self._decisions = torch.zeros(lanes, 1, dtype=torch.int64)
         self.runaway: Runaway | None = None
         self.actions = simulator.actions
@@ -91,6 +92,14 @@ class TimedEnv(EnvBase):
                 " Make one that has the steps you want, and pass that."
             )
         return TimedEnv(self.simulator, clock or self.clock, lanes, seed, self.origin, device)
+
+    def cut_short(self, shortest: float, longest: int) -> None:
+        """Truncate each lane's episodes at its own count of decisions, spaced geometrically.
+
+        The first lane keeps whole episodes, which take about `longest`."""
+        powers = torch.linspace(0, 1, self.lanes, dtype=torch.float64)[:, None]
+        self._caps = (longest * min(1, shortest / longest) ** powers).round()
+        self._caps[0] = self.decision_cap or torch.inf
 
     def snapshot(self) -> dict[str, Any]:
         """The state of the random stream and of every lane. It is not a copy."""
@@ -181,10 +190,8 @@ class TimedEnv(EnvBase):
             )
             for key, entry in hold._asdict().items()
         }
-        if self.decision_cap is not None:
-            entries[keys.TRUNCATED] |= (self._decisions.add_(1) >= self.decision_cap).to(
-                self.device
-            )
+        if self._caps is not None:
+            entries[keys.TRUNCATED] |= (self._decisions.add_(1) >= self._caps).to(self.device)
         if self.runaway is not None:
             lost = self.runaway(entries[keys.OBSERVATION], entries[keys.REWARD_RATE])
             charge = lost * entries[keys.REWARD_RATE] / self.runaway.discount_rate

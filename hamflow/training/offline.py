@@ -20,6 +20,7 @@ OF_ENVIRONMENTS = (
     *preparation.OF_A_LOG,
     "collectors",
     "warmup",
+    "shortest_episode",
     "update_ramp",
     "preset",
     "generator",

@@ -38,13 +38,13 @@ class Group:
         """`arguments` as JSON holds them."""
         return identity({k: x for k, x in self.arguments.items() if k not in OF_NO_CONSEQUENCE})
 
-    @property
+    @cached_property
     def task(self) -> str:
         """What it is trained on. Only scores on one task can be compared."""
         env = [word(self.arguments["env"])] if "env" in self.arguments else []
         return ",".join(env + self._pairs(name for name in self.varied if name in OF_A_TASK))
 
-    @property
+    @cached_property
     def label(self) -> str:
         own = (name for name in self.varied if name not in ("env", *OF_A_TASK))
         return ",".join([self.arguments["algorithm"], *self._pairs(own)])

@@ -137,6 +137,9 @@ def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:
     device = None if agent.device.type == "cpu" else agent.device
     lanes = agent.settings.lanes_of(env, seeds.stream(agent.settings.seed, "training"), device)
     lanes.runaway = agent.system.runaway
+    if shortest := agent.settings.shortest_episode:
+        system = agent.system
+        lanes.cut_short(shortest / system.scales.mean_duration, system.episode_decisions)
     return lanes
 
 

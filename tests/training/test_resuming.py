@@ -65,7 +65,7 @@ def test_every_algorithm_resumes_bit_for_bit(algorithm, tmp_path):
         ("ct_sac", "cheetah-run", {"force_noise": 0.1}, {"actor_delay": 3, "compile": None}),
         ("picard", "quadruped-run", {}, {"warmup": 100}),
         ("ct_td3", "reacher-easy", {}, {"evaluations": 3}),
-        ("ct_ddpg", "Hopper-v5", {"noise": 0.1}, {}),
+        ("ct_ddpg", "Hopper-v5", {"noise": 0.1}, {"shortest_episode": 0.1}),
         ("dau", "Pendulum-v1", {"noise": 1.0}, {}),
     ],
 )

@@ -30,10 +30,11 @@ TRAINING: dict[str, dict[str, Any]] = {
     "Pendulum-v1": _COMMON | {"simulated_time": 5_000, "updates": 6_000},
     "HalfCheetah-v5": _ROBOT
     | {"simulated_time": 12_800, "random_time": 1_000, "lanes": 16, "correlation_time": 0.015},
-    "Hopper-v5": _ROBOT | {"simulated_time": 2_048, "lanes": 32},
+    "Hopper-v5": _ROBOT | {"simulated_time": 2_048, "lanes": 32, "shortest_episode": 0.5},
     "Walker2d-v5": _ROBOT
     | {"simulated_time": 1_536, "lanes": 32, "discount_rate": 1.5, "response_time": 0.02},
 }
 """The settings that each task brings. The budget and its part of uniform actions are times, so that
 they are the same at any step. Without that part, or with exploration that keeps its direction for
-long, the cheetah settles on a slow gait."""
+long, the cheetah settles on a slow gait. A fall does not end the hopper's episode, so training cuts
+most of them short."""

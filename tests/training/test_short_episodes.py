@@ -1,0 +1,60 @@
+import pytest
+import torch
+
+import hamflow
+from hamflow.errors import SettingError
+from hamflow.training import new_agent
+from hamflow.training.preparation import training_lanes
+
+
+def steps_of(env, count, **settings):
+    lanes = training_lanes(new_agent("ddpg", env, **settings), env)
+    return lanes.rollout(count, break_when_any_done=False)["next"]
+
+
+def ends(flags):
+    return [(lane.flatten().nonzero()[:, 0] + 1).tolist() for lane in flags]
+
+
+def test_lanes_are_truncated_at_times_from_the_shortest_to_a_whole_episode():
+    env = hamflow.make("Pendulum-v1", step=0.125, episode_duration=2.0)
+    steps = steps_of(env, 16, lanes=3, shortest_episode=0.5)
+    assert ends(steps["truncated"]) == [[], [8, 16], [4, 8, 12, 16]]
+    assert ends(steps["terminated"]) == [[16], [], []]
+    assert steps["observation"][2, :6, -1].tolist() == [0.125, 0.25, 0.375, 0.5, 0.125, 0.25]
+
+
+def test_a_single_lane_keeps_whole_episodes_on_an_irregular_clock():
+    clock = hamflow.clocks.Uniform(0.02, 0.2)
+    env = hamflow.make("Pendulum-v1", clock=clock, episode_duration=1.0)
+    steps = steps_of(env, 100, lanes=1, shortest_episode=0.2)
+    assert steps["terminated"].sum() > 5 and not steps["truncated"].any()
+
+
+def test_a_user_s_environment_is_reset_where_it_is_cut(plant):
+    firsts = []
+
+    def note(env, *step):
+        firsts.append(env.time == step[-1]["dt"])
+        return step
+
+    env = hamflow.from_gymnasium(plant(note), reward_is="rate")
+    steps = steps_of(env, 12, lanes=2, shortest_episode=0.24, discount_rate=1.0, decisions=2_000)
+    assert ends(steps["truncated"]) == [[], [4, 8, 12]]
+    assert sum(firsts[-24:]) == 1 + 3
+
+
+def test_evaluation_keeps_whole_episodes(tiny):
+    env, rows = hamflow.make("Pendulum-v1", episode_duration=1.0), []
+    agent = hamflow.train(
+        "ddpg", env, shortest_episode=0.1, callback=lambda _, row: rows.append(row), **tiny
+    )
+    fresh = hamflow.make("Pendulum-v1", episode_duration=1.0)
+    assert rows[-1]["reward_sum"] == hamflow.evaluate(agent, fresh).reward_sum
+    whole = hamflow.train("ddpg", env, **tiny)
+    assert not torch.equal(agent.act(torch.zeros(4)), whole.act(torch.zeros(4)))
+
+
+def test_a_negative_time_is_refused():
+    with pytest.raises(SettingError, match="shortest_episode is -1"):
+        hamflow.train("ddpg", "lq", shortest_episode=-1)
