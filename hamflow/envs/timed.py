@@ -93,13 +93,9 @@ class TimedEnv(EnvBase):
             )
         return TimedEnv(self.simulator, clock or self.clock, lanes, seed, self.origin, device)
 
-    def cut_short(self, shortest: float, longest: int) -> None:
-        """Truncate each lane's episodes at its own count of decisions, spaced geometrically.
-
-        The first lane keeps whole episodes, which take about `longest`."""
-        powers = torch.linspace(0, 1, self.lanes, dtype=torch.float64)[:, None]
-        self._caps = (longest * min(1, shortest / longest) ** powers).round()
-        self._caps[0] = self.decision_cap or torch.inf
+    def cut_short(self, caps: Tensor) -> None:
+        """Truncate each lane's episodes at its own count of decisions, unless they end sooner."""
+        self._caps = caps.clamp(max=self.decision_cap or torch.inf)[:, None]
 
     def snapshot(self) -> dict[str, Any]:
         """The state of the random stream and of every lane. It is not a copy."""

@@ -132,15 +132,24 @@ def continued_settings(earlier: Agent, given: dict[str, Any]) -> dict[str, Any]:
     return kept | fresh | given | fixed
 
 
-def training_lanes(agent: Agent, env: TimedEnv) -> TimedEnv:
-    """A copy of `env` with the agent's number of lanes, on the random stream for training."""
+def training_lanes(agent: Agent, env: TimedEnv, worker: int = 0, workers: int = 1) -> TimedEnv:
+    """A copy of `env` with the agent's number of lanes, on the random stream for training.
+
+    Where several `workers` have as many lanes each, `shortest_episode` is spread over them all."""
     device = None if agent.device.type == "cpu" else agent.device
     lanes = agent.settings.lanes_of(env, seeds.stream(agent.settings.seed, "training"), device)
     lanes.runaway = agent.system.runaway
-    if shortest := agent.settings.shortest_episode:
-        system = agent.system
-        lanes.cut_short(shortest / system.scales.mean_duration, system.episode_decisions)
+    if agent.settings.shortest_episode:
+        lanes.cut_short(_episode_caps(agent, lanes.lanes * workers)[worker::workers])
     return lanes
+
+
+def _episode_caps(agent: Agent, lanes: int) -> torch.Tensor:
+    """Counts of decisions, spaced geometrically. The first lane keeps whole episodes."""
+    whole = agent.system.episode_decisions
+    share = agent.settings.shortest_episode / agent.system.scales.mean_duration / whole
+    caps = (whole * share ** torch.linspace(0, 1, lanes, dtype=torch.float64)).round()
+    return caps.where(caps < whole, torch.inf)
 
 
 def checked_settings(algorithm: str, settings: dict[str, Any]) -> dict[str, Any]:

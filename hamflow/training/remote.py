@@ -91,11 +91,8 @@ class RemoteLanes(Simulated):
         for index in range(count):
             seed = seeds.stream(settings.seed, f"collector {index} from {self._collected}")
             own = dataclasses.replace(share, seed=seed)
-            makers.append(
-                partial(
-                    _lanes, dataclasses.replace(self._agent, settings=own, model=model), self.env
-                )
-            )
+            agent = dataclasses.replace(self._agent, settings=own, model=model)
+            makers.append(partial(_lanes, agent, self.env, index, count))
         return RayCollector(
             makers,
             _Following(share.explorer(model), model),
@@ -129,11 +126,11 @@ def _packed(batch: TensorDictBase) -> TensorDictBase:
     return batch.select(*wanted, strict=False).consolidate()
 
 
-def _lanes(agent: Agent, env: TimedEnv) -> TimedEnv:
+def _lanes(agent: Agent, env: TimedEnv, worker: int, workers: int) -> TimedEnv:
     """A worker's lanes. Its exploration draws on the worker's global generator."""
     torch.set_num_threads(1)
     torch.manual_seed(agent.settings.seed)
-    return training_lanes(agent, env)
+    return training_lanes(agent, env, worker, workers)
 
 
 def _explained(error: Exception) -> HamflowError:

@@ -24,6 +24,20 @@ def test_lanes_are_truncated_at_times_from_the_shortest_to_a_whole_episode():
     assert steps["observation"][2, :6, -1].tolist() == [0.125, 0.25, 0.375, 0.5, 0.125, 0.25]
 
 
+def test_workers_with_one_lane_each_share_the_spread():
+    env = hamflow.make("Pendulum-v1", step=0.125, episode_duration=2.0)
+    agent = new_agent("ddpg", env, lanes=1, shortest_episode=0.5)
+    steps = [training_lanes(agent, env, i, 3).rollout(16)["next"] for i in range(3)]
+    assert [ends(own["truncated"]) for own in steps] == [[[]], [[8]], [[4]]]
+
+
+def test_a_time_above_a_whole_episode_cuts_nothing():
+    clock = hamflow.clocks.Uniform(0.02, 0.2)
+    env = hamflow.make("Pendulum-v1", clock=clock, episode_duration=1.0)
+    steps = steps_of(env, 100, lanes=4, shortest_episode=5.0)
+    assert steps["terminated"].sum() > 20 and not steps["truncated"].any()
+
+
 def test_a_single_lane_keeps_whole_episodes_on_an_irregular_clock():
     clock = hamflow.clocks.Uniform(0.02, 0.2)
     env = hamflow.make("Pendulum-v1", clock=clock, episode_duration=1.0)
