@@ -1,5 +1,6 @@
 """One job in a second process, while this one does another."""
 
+import signal
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from hamflow.envs.own.workers import process_context
-from hamflow.errors import WorkerError
+from hamflow.errors import HamflowError, WorkerError
 
 Result = TypeVar("Result")
 
@@ -30,8 +31,8 @@ def beside(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
             answer, error = ours.recv()
         except EOFError:
             raise WorkerError(
-                "The second process has died, perhaps for lack of memory. Run again, with a"
-                " smaller replay_capacity if so."
+                "The second process has died, perhaps for lack of memory. Free some, or pass fewer"
+                " decisions."
             ) from None
         if error is not None:
             raise error
@@ -48,8 +49,11 @@ def beside(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
 
 
 def _answer(job: Callable[[], Any], pipe: Connection) -> None:
+    # Ctrl-C reaches both processes, and a run that got two signals would end without saving.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         pipe.send((job(), None))
-    except BaseException as error:
-        error.add_note(f"In the second process:\n{traceback.format_exc()}")
+    except HamflowError as error:
         pipe.send((None, error))
+    except Exception:
+        pipe.send((None, WorkerError(f"The second process failed:\n{traceback.format_exc()}")))

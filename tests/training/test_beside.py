@@ -7,6 +7,7 @@ import pytest
 
 from hamflow.errors import SettingError, WorkerError, require_count
 from hamflow.training.beside import beside
+from hamflow.training.interruption import postponed_signals
 
 
 def test_the_result_and_the_error_come_from_another_process():
@@ -17,6 +18,28 @@ def test_the_result_and_the_error_come_from_another_process():
         pytest.raises(SettingError, match="lanes is -1"),
     ):
         result()
+
+
+def test_an_error_that_cannot_be_pickled_keeps_its_message():
+    class Stuck(Exception):
+        pass
+
+    def job():
+        raise Stuck("valve 3")
+
+    with beside(job) as result, pytest.raises(WorkerError, match="Stuck: valve 3"):
+        result()
+
+
+def test_ctrl_c_leaves_the_other_run_its_one_signal_to_save_on():
+    def job():
+        with postponed_signals() as heard:
+            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGTERM)
+            return [heard.pop() for _ in list(heard)]
+
+    with beside(job) as result:
+        assert result() == [signal.SIGTERM]
 
 
 def test_a_killed_process_is_reported():
