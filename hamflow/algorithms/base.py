@@ -107,8 +107,8 @@ class Settings(ABC):
     warmup: int = 0
     """Uniform decisions taken before the first update. They are as correlated as exploration."""
     shortest_episode: float = 0.0
-    """In time units. If not 0, training truncates episodes: at about this in one lane, never in
-    another, and in between in the others. That pays where a fall wastes the rest of an episode."""
+    """In time units. If not 0, training truncates the episodes of all lanes but the first, at 1 to
+    16 times this. That pays where a fall wastes the rest of an episode."""
     reward_scale: float = 0.0
     """How much the reward rate varies. By default, as much as under random actions."""
     normalize: bool = True

@@ -34,7 +34,7 @@ class Martingale(WithActor, Decoupled):
     """Not available here: a window holds several actions."""
     window: float | Literal["auto"] = "auto"
     """In time units. A window goes on until it has lasted longer than this, so 0 gives single
-    holds. "auto" is twice the response time."""
+    holds. "auto" is twice the response time. `most_holds` replaces it."""
     least_holds: int = 1
     """The fewest holds in a window, where `most_holds` is given."""
     most_holds: int = 0

@@ -146,10 +146,11 @@ def training_lanes(agent: Agent, env: TimedEnv, worker: int = 0, workers: int = 
 
 def _episode_caps(agent: Agent, lanes: int) -> torch.Tensor:
     """Counts of decisions, spaced geometrically. The first lane keeps whole episodes."""
-    whole = agent.system.episode_decisions
-    share = agent.settings.shortest_episode / agent.system.scales.mean_duration / whole
-    caps = (whole * share ** torch.linspace(0, 1, lanes, dtype=torch.float64)).round()
-    return caps.where(caps < whole, torch.inf)
+    shortest = agent.settings.shortest_episode / agent.system.scales.mean_duration
+    # A fixed spread, because a trial cannot show how long a good policy's episodes will last.
+    caps = shortest * 16 ** torch.linspace(1, 0, lanes, dtype=torch.float64)
+    caps[0] = torch.inf
+    return caps.round()
 
 
 def checked_settings(algorithm: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -181,6 +181,7 @@ def test_a_run_reads_its_file_again_to_resume(tmp_path):
     [
         ({"decisions": 100}, "budget is updates"),
         ({"generator": True}, "needs an environment"),
+        ({"shortest_episode": 1.0}, "needs an environment"),
         ({"discount_rate": 0.0}, "must be positive"),
         ({"discount_rate": 800.0}, "time unit"),
     ],

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+from contextlib import closing
 from unittest import mock
 
 import psutil
@@ -82,6 +83,13 @@ def test_collectors_keep_their_lanes_in_order_and_follow_the_weights_a_round_lat
     assert len(set(first["observation"][:, 0, 0].tolist())) == 4
     assert not torch.allclose(second["action"], agent.act(second["observation"]), atol=1e-2)
     torch.testing.assert_close(third["action"], agent.act(third["observation"]))
+
+
+def test_collectors_with_one_lane_each_share_the_spread_of_short_episodes(ray):
+    env = hamflow.make("Pendulum-v1", step=0.125)
+    agent = new_agent("ddpg", env, collectors=2, lanes=2, shortest_episode=0.5)
+    with closing(RemoteLanes(agent, env, cluster.LOCAL)) as source:
+        assert next(iter(source))["next", "done"].sum((1, 2)).tolist() == [0, 4]
 
 
 @pytest.mark.slow

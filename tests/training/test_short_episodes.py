@@ -16,19 +16,25 @@ def ends(flags):
     return [(lane.flatten().nonzero()[:, 0] + 1).tolist() for lane in flags]
 
 
-def test_lanes_are_truncated_at_times_from_the_shortest_to_a_whole_episode():
+def test_lanes_are_truncated_at_geometrically_spaced_times():
     env = hamflow.make("Pendulum-v1", step=0.125, episode_duration=2.0)
-    steps = steps_of(env, 16, lanes=3, shortest_episode=0.5)
-    assert ends(steps["truncated"]) == [[], [8, 16], [4, 8, 12, 16]]
+    steps = steps_of(env, 16, lanes=3, shortest_episode=0.375)
+    assert ends(steps["truncated"]) == [[], [12], [3, 6, 9, 12, 15]]
     assert ends(steps["terminated"]) == [[16], [], []]
-    assert steps["observation"][2, :6, -1].tolist() == [0.125, 0.25, 0.375, 0.5, 0.125, 0.25]
+    assert steps["observation"][2, :5, -1].tolist() == [0.125, 0.25, 0.375, 0.125, 0.25]
 
 
-def test_workers_with_one_lane_each_share_the_spread():
-    env = hamflow.make("Pendulum-v1", step=0.125, episode_duration=2.0)
-    agent = new_agent("ddpg", env, lanes=1, shortest_episode=0.5)
-    steps = [training_lanes(agent, env, i, 3).rollout(16)["next"] for i in range(3)]
-    assert [ends(own["truncated"]) for own in steps] == [[[]], [[8]], [[4]]]
+def test_the_cuts_hold_where_random_actions_end_an_episode_sooner():
+    env = hamflow.from_gymnasium("CartPole-v1", reward_is="amount", dt=0.02)
+    agent = new_agent("picard", env, lanes=3, shortest_episode=0.8, discount_rate=1.0)
+    assert agent.system.episode_decisions < 40
+    lanes = training_lanes(agent, env)
+
+    def balance(observation, *_):
+        return (observation @ torch.tensor([0.0, 0.0, 1.0, 0.3]) > 0).long()
+
+    steps = lanes.rollout(160, balance, break_when_any_done=False)["next"]
+    assert ends(steps["done"]) == [[], [160], [40, 80, 120, 160]]
 
 
 def test_a_time_above_a_whole_episode_cuts_nothing():
