@@ -91,6 +91,14 @@ def test_what_may_be_meant_is_only_a_note(plant):
     assert {each.name: each.is_problem for each in findings} == {"duration": 0, "no time limit": 0}
 
 
+@pytest.mark.parametrize(("lead", "expected"), [(0, set()), (60, {"duration"})])
+def test_a_simulated_clock_near_the_machine_s_uptime_is_still_checked(plant, lead, expected):
+    def stamp(env, x, rate, ended, cut, info):
+        return x, rate, ended, cut, info | {"time": time.monotonic() + lead}
+
+    assert problems(plant(stamp), reward_is="rate") == expected
+
+
 @pytest.mark.parametrize(
     ("name", "dt"), [("CartPole-v1", 0.02), ("Hopper-v5", None), ("FrozenLake-v1", 1.0)]
 )

@@ -1,6 +1,5 @@
 """Checks on what episodes of uniform actions returned."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -25,7 +24,7 @@ def durations(episodes: Sequence[Episode]) -> Iterator[Finding]:
         known = np.isfinite(np.diff(times))
         advanced, told = np.diff(times)[known], np.array(longest.durations)[known]
         # A clock that wraps or counts down is something else, and so is the time of day.
-        if len(told) < 2 or (advanced <= 0).any() or _is_wall_clock(times[-1]):
+        if len(told) < 2 or (advanced <= 0).any() or _is_wall_clock(times, longest):
             continue
         wrong = np.abs(advanced - told) > 1e-3 * told + 2e-7 * np.abs(times[1:][known])
         if wrong.any():
@@ -136,8 +135,10 @@ def _is_running_total(told: Sequence[float]) -> bool:
     return bool((np.diff(told) > 0).all()) and (len(told) <= 8 or told[-1] > 2 * told[0])
 
 
-def _is_wall_clock(reading: float) -> bool:
-    return any(abs(reading - now()) < 600 and reading > 600 for now in (time.time, time.monotonic))
+def _is_wall_clock(times: np.ndarray, episode: Episode) -> bool:
+    """Whether every step's reading is within 10 s of what one of the machine's clocks showed."""
+    apart = np.abs(times[1:, None] - np.array(episode.machine_clocks[1:]))
+    return bool((np.nanmax(apart, 0) < 10).any())
 
 
 def _shows_time(episodes: Sequence[Episode]) -> bool:

@@ -1,5 +1,6 @@
 """Episodes of one copy of a user's environment, with all that the checks look at."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,8 @@ class Episode:
     rewards: list[float] = field(default_factory=list)
     """As the environment gave them."""
     clocks: list[dict[str, float]] = field(default_factory=list)
+    machine_clocks: list[tuple[float, float]] = field(default_factory=list)
+    """The time of day and the time since boot, when `clocks` were read."""
     terminated: bool = False
     truncated: bool = False
     rewritten: bool = False
@@ -125,4 +128,5 @@ class Recorder:
         times = {
             k: v for k, v in found.items() if isinstance(v, Real) and not isinstance(v, Integral)
         }
-        episode.clocks.append({name: float(time) for name, time in times.items()})
+        episode.clocks.append({name: float(reading) for name, reading in times.items()})
+        episode.machine_clocks.append((time.time(), time.monotonic()))
