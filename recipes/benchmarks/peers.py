@@ -25,6 +25,7 @@ import hamflow
 from hamflow import keys
 from hamflow.training import new_agent
 from hamflow.training.learner import Learner
+from hamflow.training.products import supported
 from hamflow.training.sources import Lanes
 
 TASK, STATES, ACTIONS, STEP = "HalfCheetah-v5", 17, 6, 0.05
@@ -105,7 +106,7 @@ def rates(cores: int) -> Row:
         each.advance(SAME.warmup + 64)
         row[name] = {"start": round(time.perf_counter() - started, 1)}
         turns[name] = partial(each.advance, TURN_DECISIONS)
-    square = torch.randn(1_024, 1_024, dtype=torch.bfloat16)
+    square = torch.randn(1_024, 1_024, dtype=getattr(torch, supported("bfloat16")))
     products = TURN_DECISIONS * update_flops() / (2 * 1_024**3)
     turns["limit"] = lambda: [torch.mm(square, square).shape for _ in range(round(products))]
     seconds = [[timeit.timeit(turn, number=1) for turn in turns.values()] for _ in range(TURNS)]
