@@ -9,7 +9,7 @@ core. It resumes where it stopped, and --table only prints and draws. Defaults w
 
 from collections import defaultdict
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 import plotting
@@ -162,7 +162,7 @@ def table(rows: dict[str, Row]) -> str:
         line = {"seeds": len(runs), "diverged": len(runs) - len(returns)}
         if returns:
             line |= {"return": fmean(returns), "least": min(returns), "most": max(returns)}
-            line["seconds"] = fmean(run["seconds"] for run in runs if "return" in run)
+            line["seconds"] = median(run["seconds"] for run in runs if "return" in run)
             if random := rows.get(f"random {name} {setting}"):
                 line["gain over random"] = line["return"] - random["return"]
         lines[f"{name}, {setting}, {method}"] = line
@@ -184,9 +184,10 @@ def draw_curves(rows: dict[str, Row], methods: list[str], file: str) -> None:
                 r["curve"] for r in pooled.get((name, setting, method), []) if "curve" in r
             ]:
                 seconds, returns = np.transpose(curves, (2, 0, 1))
-                axes.plot(seconds.mean(0), returns.mean(0), "o-", c=f"C{index}", label=method)
+                seconds = np.median(seconds, 0)
+                axes.plot(seconds, returns.mean(0), "o-", c=f"C{index}", label=method)
                 spread = returns.min(0), returns.max(0)
-                axes.fill_between(seconds.mean(0), *spread, color=f"C{index}", alpha=0.15, lw=0)
+                axes.fill_between(seconds, *spread, color=f"C{index}", alpha=0.15, lw=0)
         axes.set(title=f"{name}, {setting}", xlabel="seconds", ylabel="return")
     plotting.save(figure, file)
 
