@@ -203,7 +203,7 @@ if __name__ == "__main__":
     ledger.run_chosen(JOBS, __doc__, processes=1)
     rows = ledger.rows()
     for name in sorted(name for name in rows if name.startswith("rate")):
-        print(rate_table(f"{name.split()[1]} core(s)", rows.pop(name)), end="\n\n")
+        print(rate_table(f"Cores: {name.removeprefix('rate ')}", rows.pop(name)), end="\n\n")
     for row in rows.values():
         row.pop("curve", None)
     print(markdown(rows, "job", lambda _, figure: f"{figure:,.0f}"))
