@@ -166,9 +166,15 @@ class Settings(ABC):
         require_positive("discount_rate", self.discount_rate, or_zero=True)
         require_positive("learning_rate", self.learning_rate)
         require_positive("decisions_per_update", self.decisions_per_update)
-        for name in ("reward_scale", "weight_decay", "response_time", "update_ramp", "reach"):
-            require_positive(name, getattr(self, name), or_zero=True)
-        for name in ("checkpoint_seconds", "shortest_episode"):
+        for name in (
+            "reward_scale",
+            "weight_decay",
+            "response_time",
+            "update_ramp",
+            "reach",
+            "checkpoint_seconds",
+            "shortest_episode",
+        ):
             require_positive(name, getattr(self, name), or_zero=True)
         require_positive_or_auto("window", self.window)
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
