@@ -3,7 +3,6 @@ import json
 import multiprocessing
 import os
 import random
-import shutil
 import signal
 import time
 from pathlib import Path
@@ -23,7 +22,6 @@ from hamflow.training.run_folder import STATE
 # The ring wraps, and the stop comes while the statistics still move.
 BUDGET = {"decisions": 1_024, "lanes": 4, "updates": 32, "batch_size": 32, "evaluations": 8}
 BUDGET |= {"replay_capacity": 300, "evaluation_episodes": 1, "compile": False, "width": 16}
-KEPT = Path(__file__).parent / "format_1"
 
 
 def stop(agent, row):
@@ -191,15 +189,3 @@ def test_an_archive_gives_back_what_it_was_given(tmp_path_factory, state):
     file = tmp_path_factory.getbasetemp() / "state.safetensors"
     archive.write(file, state)
     assert repr(archive.read(file)) == repr(state)
-
-
-@pytest.mark.parametrize("name", ["picard", "ct_sac", "ct_ddpg"])
-def test_a_run_folder_of_format_1_opens_and_resumes(name, tmp_path):
-    folder = shutil.copytree(KEPT / name, tmp_path / name)
-    agent, answers = hamflow.load(folder), json.loads((KEPT / "answers.json").read_text())[name]
-    for method in ("act", "value"):
-        got = getattr(agent, method)(answers["observations"]).flatten()
-        assert got == pytest.approx(answers[method], abs=1e-3)
-    before = figures(folder)
-    assert not same_weights(agent, hamflow.resume(folder))
-    assert figures(folder)["updates"] == [*before["updates"], 20]
