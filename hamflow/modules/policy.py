@@ -53,8 +53,11 @@ def recorded(policy: nn.Module, *example: Tensor) -> Callable[..., Any]:
     """`policy` as one call for inputs shaped like `example`. It reads the present weights.
 
     On a few rows most of the time goes to Python. TorchScript is deprecated, but its successors
-    either keep that cost or take seconds to compile.
+    either keep that cost or take seconds to compile. Where torch no longer has it, the policy is
+    called as it is.
     """
+    if not all(hasattr(getattr(torch, "jit", None), name) for name in ("trace", "freeze")):
+        return policy.forward
     parts = dict(policy.named_modules(remove_duplicate=False))
     if any(isinstance(x, OwnBody) for x in parts.values()):
         # A recording would fix the branches that a user's network took.

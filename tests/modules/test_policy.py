@@ -21,3 +21,17 @@ def test_recording_an_explorer_changes_no_action_and_follows_the_weights(algorit
             return torch.cat([early["action"], env.rollout(6, explorer)["action"]])
 
     assert torch.equal(actions(2), actions(100))
+
+
+@pytest.mark.parametrize("missing", [["trace"], ["freeze"], ["trace", "freeze"]])
+def test_a_torch_without_torchscript_trains_and_acts_the_same(missing, monkeypatch, tiny):
+    def answers():
+        env = hamflow.make("lq", episode_duration=0.5)
+        agent = hamflow.train("picard", env, **tiny | {"decisions": 1_024, "compile": False})
+        return agent.act([0.7]).tolist(), hamflow.evaluate(agent, env, 2)
+
+    monkeypatch.setattr(policy, "WORTH_RECORDING", 2)
+    expected = answers()
+    for name in missing:
+        monkeypatch.delattr(torch.jit, name, raising=False)
+    assert answers() == expected
