@@ -2,9 +2,11 @@
 
 import gc
 import shutil
+import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
+from pathlib import Path
 
 import torch
 from tensordict.nn import CudaGraphModule
@@ -39,6 +41,10 @@ _OPTIONS = {
 }
 
 
+class BuildError(RuntimeError):
+    """The C++ compiler is installed, but cannot build. The message is one line."""
+
+
 def has_compiler() -> bool:
     """Whether the C++ compiler that torch would call is installed."""
     from torch._inductor import config
@@ -68,7 +74,8 @@ def compiled(
 
     Recording leaves autograd and TensorDict's bookkeeping behind, which `torch.compile` would
     spend most of a short run analysing. The graph holds for inputs shaped like `example`. Tensors
-    that `function` closes over are read afresh at every call.
+    that `function` closes over are read afresh at every call. Where machine code cannot be built,
+    it raises `BuildError`.
     """
     with seeds.forked():
         graph = make_fx(function)(*example)
@@ -93,8 +100,25 @@ def compiled(
         return _interpreted(graph)
     from torch import _inductor
 
-    with torch.no_grad():
-        return torch.no_grad()(_inductor.compile(graph, list(example), _OPTIONS))
+    try:
+        with torch.no_grad():
+            return torch.no_grad()(_inductor.compile(graph, list(example), _OPTIONS))
+    except Exception as error:
+        # The graph has already run once, so the fault is the toolchain's, under whichever name
+        # this version of torch gives it.
+        raise BuildError(_why_unbuilt(error)) from error
+
+
+def _why_unbuilt(error: Exception) -> str:
+    """The cause and the remedy, out of the pages that a failed build prints."""
+    headers = sysconfig.get_path("include")
+    errors = [line.strip() for line in str(error).splitlines() if "error:" in line]
+    if any("Python.h" in line for line in errors):
+        return f"{headers} has no Python.h. Install Python's headers, such as python3-dev"
+    if " " in str(home := Path(torch.__file__).parent):
+        return f"torch cannot link from {home}. Install it under a path without spaces"
+    first = (errors or str(error).strip().splitlines() or [type(error).__name__])[0]
+    return f"{first[:200].rstrip('.')}. Name a compiler that works in the variable CXX"
 
 
 def _interpreted(graph: fx.GraphModule) -> TensorFunction:

@@ -13,6 +13,7 @@ from hamflow.training import archive
 from hamflow.training.learner import Learner
 from hamflow.training.run_folder import STATE, SUMMARY, write_progress
 from hamflow.training.saving import (
+    CONFIG,
     load,
     read_config,
     reading_options,
@@ -32,7 +33,12 @@ class Keeper:
         self.folder, self.learner, self.agent = folder, learner, learner.agent
         self._started = self._saved = time.perf_counter()
         self._cost = 0.0
-        self._kernels = f"{learner.update.mode}, {learner.update.precision}"
+        self._first_update: int | None = learner.update.count
+        """The count of updates at this start, until one more has shown which kernels work."""
+
+    @property
+    def _kernels(self) -> str:
+        return f"{self.learner.update.mode}, {self.learner.update.precision}"
 
     @property
     def seconds(self) -> float:
@@ -66,14 +72,26 @@ class Keeper:
         with archive.blaming(self.folder / STATE):
             self.learner.restore(state)
             self._started -= state["seconds"]
-        if (kernels := read_config(self.folder).get("update_mode")) != self._kernels:
+        self._first_update = self.learner.update.count
+        write_progress(self.folder, self.learner.rows)
+        (self.folder / SUMMARY).unlink(missing_ok=True)
+
+    def note_kernels(self) -> None:
+        """Record the kernels of the first update, or say that an earlier start had others."""
+        if not self.folder or self._first_update in (None, self.learner.update.count):
+            return
+        config, is_resumed = read_config(self.folder), bool(self._first_update)
+        self._first_update = None
+        if (kernels := config.get("update_mode")) == self._kernels:
+            return
+        if is_resumed:
             print(
                 f"Updates ran as '{kernels}' and now run as '{self._kernels}', so they round"
                 " differently from an unbroken run's.",
                 file=sys.stderr,
             )
-        write_progress(self.folder, self.learner.rows)
-        (self.folder / SUMMARY).unlink(missing_ok=True)
+        else:
+            write_json(self.folder / CONFIG, config | {"update_mode": self._kernels})
 
     def log(self) -> None:
         """Record the learner's newest row."""

@@ -83,6 +83,7 @@ def fit(
 
         for due in _pauses(learner, keeper):
             bar.update(learner.update.count - bar.n)
+            keeper.note_kernels()
             stops = False
             if due:
                 try:

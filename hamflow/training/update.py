@@ -1,6 +1,7 @@
 """One gradient step on a loss, and one step of its target networks."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torchrl.objectives import LossModule, SoftUpdate
 
 from hamflow.resumable import Resumable
-from hamflow.training.compiler import TensorFunction, compiled
+from hamflow.training.compiler import BuildError, TensorFunction, compiled
 from hamflow.training.optimizer import FlatAdam, as_one_vector
 from hamflow.training.products import Precision
 
@@ -21,8 +22,9 @@ class Update(Resumable):
 
     The parameters become views of one vector, so that Adam and the Polyak step are each a single
     kernel. In `mode` "graph" the loss and its gradient are recorded at the first batch, and in
-    "native" they are compiled as well. `schedule` maps the count of steps taken to the learning
-    rate and the Polyak rate. `weight_decay` and `delays` are `FlatAdam`'s.
+    "native" they are compiled as well, unless that fails: then `mode` becomes "graph". `schedule`
+    maps the count of steps taken to the learning rate and the Polyak rate. `weight_decay` and
+    `delays` are `FlatAdam`'s.
     """
 
     saved = ("count", "target_steps")
@@ -59,12 +61,7 @@ class Update(Resumable):
         outputs = []
         for batch in zip(*columns, strict=True):
             if self._step is None:
-                self._step = self._gradient
-                if self.mode != "eager":
-                    example = [column.clone() for column in batch]
-                    self._step = compiled(
-                        self._gradient, example, self.mode == "native", self.precision
-                    )
+                self._step = self._built(batch)
             gradient, output = self._step(*batch)
             learning_rate, polyak_rate = self.schedule(self.count)
             self._adam.step(gradient, learning_rate)
@@ -86,6 +83,21 @@ class Update(Resumable):
         super().restore(state)
         self._adam.restore(state["adam"])
         self._targets.copy_(state["targets"])
+
+    def _built(self, batch: Sequence[Tensor]) -> TensorFunction:
+        if self.mode == "eager":
+            return self._gradient
+        example = [column.clone() for column in batch]
+        try:
+            return compiled(self._gradient, example, self.mode == "native", self.precision)
+        except BuildError as error:
+            print(
+                f"The C++ compiler cannot build, so updates run uncompiled and slower: {error}.",
+                file=sys.stderr,
+            )
+        # Recorded afresh, because the failed attempt may have rewritten its graph.
+        self.mode = "graph"
+        return self._built(batch)
 
     @torch.enable_grad()
     def _gradient(self, *columns: Tensor) -> tuple[Tensor, Tensor]:
