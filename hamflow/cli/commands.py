@@ -1,6 +1,7 @@
 """The commands that check, compare, evaluate and export. Their docstrings are their help."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -33,17 +34,23 @@ def check_log(log: str, **options: Any) -> None:
     print(read_with(log, options | {"quiet": True}))
 
 
-def evaluate(episodes: int, seed: int, as_json: bool, residual: bool, **run: Any) -> None:
+def evaluate(
+    episodes: int, seed: int, discount_rate: float | None, as_json: bool, residual: bool, **run: Any
+) -> None:
     """Run a saved agent's deterministic policy on the task that it was trained on."""
     agent, made, clock = _saved_run(**run)
-    result = hamflow.evaluate(agent, made, episodes, seed, clock)
-    figures = {"integrated_return": result.integrated_return, "reward_sum": result.reward_sum}
+    result = hamflow.evaluate(agent, made, episodes, seed, clock, discount_rate)
+    names = ["integrated_return", "standard_error", "discounted_return"]
+    names += ["discounted_standard_error", "reward_sum"]
+    figures = {name: getattr(result, name) for name in names}
     if residual:
         found = hamflow.hjb_residual(agent, made, seed=seed)
         figures["hjb_residual"] = found.rms
         figures |= {} if found.terminal_rms is None else {"terminal_residual": found.terminal_rms}
     lines = (f"{name} {figure:.6g}" for name, figure in figures.items())
-    print(json.dumps(figures) if as_json else "\n".join(lines))
+    # JSON has no NaN, which is the standard error of a single episode.
+    plain = {name: None if math.isnan(figure) else figure for name, figure in figures.items()}
+    print(json.dumps(plain) if as_json else "\n".join(lines))
 
 
 def backtest(

@@ -120,6 +120,7 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
     flag("--episodes", type=int, default=20)
     flag("--seed", type=int, default=0)
     flag("--clock", choices=["trained", "regular"], default="trained")
+    flag("--discount-rate", type=float, help="of discounted_return; by default the agent's")
     flag("--json", action="store_true", dest="as_json", help="print JSON")
     flag("--residual", action="store_true", help="on an SDE, also the HJB residual of V")
 

@@ -1,5 +1,6 @@
-"""Reading the observations and the actions that a user passes to an agent."""
+"""Observations and actions, between the forms that a user has and the rows that networks take."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,13 +47,7 @@ def with_actions(
     rows: np.ndarray, batch: Batch, actions: ActionSet, given: Any
 ) -> tuple[np.ndarray, np.ndarray, Batch]:
     """The rows of observations and of actions, broadcast together, and their batch axes."""
-    if isinstance(actions, Box):
-        shape = (actions.size,) if actions.shape is None else actions.shape
-        chosen, own = _array(Entry((keys.ACTION,), shape), given)
-        chosen = chosen.reshape(*own, actions.size)
-    else:
-        chosen, own = _array(Entry((keys.ACTION,), (), actions.size, actions.start), given)
-        chosen = (chosen - actions.start).astype(np.int64)
+    chosen, own = _actions(actions, given)
     try:
         both = np.broadcast_shapes(batch, own)
     except ValueError:
@@ -66,6 +61,51 @@ def with_actions(
 
     size = rows.shape[1:]
     return spread(rows.reshape(batch + size), size), spread(chosen, chosen.shape[len(own) :]), both
+
+
+def one_action(actions: ActionSet, given: Any) -> np.ndarray:
+    """The row for what a user's controller returned."""
+    if given is None:
+        raise SettingError("The policy returned None. Return the action for the observation.")
+    chosen, batch = _actions(actions, given)
+    if math.prod(batch) != 1:
+        raise SettingError(
+            f"The policy returned actions of batch shape {list(batch)} for one observation. Return"
+            " one action."
+        )
+    return chosen.reshape(chosen.shape[len(batch) :])
+
+
+def as_given(layout: Layout, row: np.ndarray) -> Any:
+    """One vector as the environment gave it: an array, an integer, or dictionaries and tuples."""
+    root: dict[Any, Any] = {}
+    first = 0
+    for entry in layout.entries:
+        part, first = row[first : first + entry.size], first + entry.size
+        *path, last = (None, *entry.path)
+        branch = root
+        for key in path:
+            branch = branch.setdefault(key, {})
+        branch[last] = (
+            int(part.argmax()) + entry.start if entry.choices else part.reshape(entry.shape)
+        )
+    return _with_tuples(root[None])
+
+
+def _with_tuples(tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    parts = {key: _with_tuples(part) for key, part in tree.items()}
+    return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts
+
+
+def _actions(actions: ActionSet, given: Any) -> tuple[np.ndarray, Batch]:
+    if isinstance(actions, Box):
+        shape = (actions.size,) if actions.shape is None else actions.shape
+        chosen, batch = _array(Entry((keys.ACTION,), shape), given)
+        return chosen.reshape(*batch, actions.size), batch
+    chosen, batch = _array(Entry((keys.ACTION,), (), actions.size, actions.start), given)
+    return (chosen - actions.start).astype(np.int64), batch
 
 
 def _array(entry: Entry, given: Any) -> tuple[np.ndarray, Batch]:
@@ -89,6 +129,6 @@ def _array(entry: Entry, given: Any) -> tuple[np.ndarray, Batch]:
     if (array.shape[-1:] or (1,)) == (entry.size,):
         return array, array.shape[:-1]
     raise SettingError(
-        f"The {entry.name} has shape {list(array.shape)}, but this agent's has {entry.size}"
+        f"The {entry.name} has shape {list(array.shape)}, but this problem's has {entry.size}"
         f" entries. Pass shape {list(entry.shape)}, after any batch axes."
     )
