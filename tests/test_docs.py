@@ -89,6 +89,11 @@ def test_a_run_is_stopped_resumed_and_trained_further():
     assert saved.act([1.0]) == names["further"].act([1.0]) != names["agent"].act([1.0])
 
 
+def test_a_run_is_judged_and_set_beside_a_controller():
+    names = run_sample("docs/verdict.md")
+    assert names["agent"].verdict.ok and names["gains"].std() < names["theirs"].standard_error * 10
+
+
 def test_a_sweep_ranks_the_longer_training_first():
     assert run_sample("docs/scale.md")["ranks"][0].label == "ct_sac,updates=400"
 

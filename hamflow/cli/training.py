@@ -128,6 +128,9 @@ def _reporting(folder: Path, again: list[str]) -> Iterator[None]:
     from_log = "policy_value" in summary
     shown = ("logged_value", "policy_value") if from_log else ("integrated_return",)
     figures = ", ".join(f"{name} {summary[name]:.6g}" for name in shown)
+    if (verdict := summary.get("verdict")) and verdict["restored_from"] is not None:
+        # The last row is of a policy that the folder no longer holds.
+        figures = f"integrated_return {verdict['integrated_return']:.6g} from an earlier policy,"
     work = "updates" if from_log else "decisions"
     print(
         f"{figures} after {summary[work]:,} {work} and {summary['wall_seconds']:.0f} s. The run is"

@@ -6,10 +6,12 @@ from hamflow.training.evaluation import Evaluation, evaluate
 from hamflow.training.loop import fit
 from hamflow.training.preparation import new_agent, training_lanes
 from hamflow.training.saving import load
+from hamflow.training.verdict import Verdict
 
 __all__ = [
     "Agent",
     "Evaluation",
+    "Verdict",
     "evaluate",
     "fit",
     "load",

@@ -18,6 +18,7 @@ from hamflow.modules.model import Model
 from hamflow.modules.own import Networks
 from hamflow.modules.policy import Policy, in_user_form, recorded
 from hamflow.training import inputs
+from hamflow.training.verdict import Verdict
 
 ROWS_AT_ONCE = 4_096
 """Larger batches are answered in parts, so that a search over actions needs little memory."""
@@ -43,6 +44,8 @@ class Agent:
     """The name, the options and the clock of what it was trained on."""
     continued: bool
     """Whether its last run began from a trained agent."""
+    verdict: Verdict | None = None
+    """How its last run on an environment ended. A run on a log, or one under way, has none."""
     _act_once: Callable[[Tensor], Tensor] | None = field(default=None, init=False)
 
     @property

@@ -60,7 +60,8 @@ def train(
         probe: A function of the agent whose results are added to each row of progress.csv.
         callback: A function of the agent and each new row. Returning True stops the run.
         logger: "tensorboard", "wandb" or a TorchRL logger, which gets the rows too.
-        progress: Whether to show a progress bar on a terminal.
+        progress: Whether to show a bar on a terminal, or elsewhere a line now and then, and a
+            verdict that is ok. A failed one is always shown.
         device: Where to train: "cpu", or a GPU such as "cuda". The agent returns on the processor.
         ray: The address of the Ray cluster for the setting `collectors`. Without it, a Ray starts
             on this machine.

@@ -11,10 +11,11 @@ from hamflow.errors import RunFolderError
 from hamflow.report.files import read_status
 from hamflow.training import archive
 from hamflow.training.learner import Learner
+from hamflow.training.referee import Referee
 from hamflow.training.run_folder import STATE, SUMMARY, write_progress
 from hamflow.training.saving import (
     CONFIG,
-    load,
+    read_agent,
     read_config,
     reading_options,
     write_config,
@@ -29,8 +30,9 @@ RAREST_SHARE = 0.02
 class Keeper:
     """Writes the run of `learner` to a folder that the caller holds. Without one, it keeps time."""
 
-    def __init__(self, folder: Path | None, learner: Learner) -> None:
+    def __init__(self, folder: Path | None, learner: Learner, referee: Referee) -> None:
         self.folder, self.learner, self.agent = folder, learner, learner.agent
+        self.referee = referee
         self._started = self._saved = time.perf_counter()
         self._cost = 0.0
         self._first_update: int | None = learner.update.count
@@ -54,7 +56,7 @@ class Keeper:
 
     def resume(self) -> None:
         assert self.folder
-        saved, agent = load(self.folder, self.agent.networks), self.agent
+        saved, agent = read_agent(self.folder, self.agent.networks), self.agent
         now, then = (dataclasses.asdict(each.settings) for each in (agent, saved))
         if saved.algorithm != agent.algorithm or now != then:
             changed = [name for name in now if now[name] != then.get(name)] or ["algorithm"]
@@ -71,6 +73,7 @@ class Keeper:
         state = archive.read(self.folder / STATE)
         with archive.blaming(self.folder / STATE):
             self.learner.restore(state)
+            self.referee.restore(state)
             self._started -= state["seconds"]
         self._first_update = self.learner.update.count
         write_progress(self.folder, self.learner.rows)
@@ -111,7 +114,9 @@ class Keeper:
         if self.folder:
             began = time.perf_counter()
             if self.agent.settings.checkpoint_seconds:
-                state = self.learner.snapshot() | {"seconds": self.seconds}
+                state = (
+                    self.learner.snapshot() | self.referee.snapshot() | {"seconds": self.seconds}
+                )
                 archive.write(self.folder / STATE, state)
             write_weights(self.folder, self.agent)
             self._saved = time.perf_counter()
@@ -123,6 +128,10 @@ class Keeper:
             last = self.learner.rows[-1] if self.learner.rows else {}
             # JSON has no NaN, which stands for the returns of a run on a log.
             plain = {name: None if math.isnan(x) else x for name, x in last.items()}
+            if verdict := self.agent.verdict:
+                more["verdict"] = dataclasses.asdict(verdict)
+                if verdict.restored_from is not None:
+                    write_weights(self.folder, self.agent)
             write_json(self.folder / SUMMARY, {"status": status, **more, **plain})
             if status == "finished":
                 (self.folder / STATE).unlink(missing_ok=True)

@@ -1,16 +1,14 @@
 """The one training loop: collect, store, update, report."""
 
 import math
-import multiprocessing
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
 from torchrl.objectives import LossModule
-from tqdm import tqdm
 
 from hamflow import seeds
 from hamflow.errors import DivergenceError, SettingError
@@ -21,8 +19,11 @@ from hamflow.training.interruption import postponed_signals
 from hamflow.training.keeper import Keeper, require_resumable
 from hamflow.training.learner import Learner
 from hamflow.training.loggers import LoggerLike, logging_to, require_logger
+from hamflow.training.progress import Progress
+from hamflow.training.referee import Referee
 from hamflow.training.sources import Lanes, Source
 from hamflow.training.threads import threads
+from hamflow.training.verdict import Verdict
 
 Probe = Callable[[Agent], dict[str, float]]
 """Measures an agent during training. Its results become columns of progress.csv."""
@@ -47,8 +48,9 @@ def fit(
     """Train `agent` by `loss` on all that `collector` yields, and return it.
 
     With `out`, the run is written to that folder, and with `resume` it goes on from the checkpoint
-    there. `is_standard` says that `hamflow.resume` would put the same parts together. A run whose
-    values diverge raises `DivergenceError`, and leaves its cause in summary.json.
+    there. `is_standard` says that `hamflow.resume` would put the same parts together. The run ends
+    with `agent.verdict`. One that diverges returns an earlier policy if that was good. Otherwise
+    it raises `DivergenceError` and leaves its cause in summary.json.
     """
     settings = agent.settings
     with ExitStack() as stack:
@@ -65,50 +67,64 @@ def fit(
         learner = Learner(agent, source, replay, loss)
         stack.callback(learner.update.release)
         folder = None if out is None else stack.enter_context(run_folder.held(out, new=not resume))
-        keeper = Keeper(folder, learner)
+        referee = Referee(learner, None if progress or out is None else str(out), progress)
+        keeper = Keeper(folder, learner, referee)
         if resume:
             keeper.resume()
         else:
             keeper.begin(is_standard)
         log = stack.enter_context(logging_to(logger, folder, agent))
-        bar = tqdm(
-            total=settings.updates,
-            initial=learner.update.count,
-            desc=folder.name if folder else agent.algorithm,
-            unit="update",
-            disable=not progress or None,
-            position=int(multiprocessing.parent_process() is not None),
-        )
-        stack.enter_context(bar)
-
-        for due in _pauses(learner, keeper):
-            bar.update(learner.update.count - bar.n)
-            keeper.note_kernels()
-            stops = False
-            if due:
-                try:
-                    with seeds.seeded(settings.seed, f"report {due}"):
-                        row = _report(learner, due, keeper, probe)
-                    # Between the side streams, because a checkpoint holds the learner's own.
-                    keeper.log()
-                    with seeds.seeded(settings.seed, f"callback {due}"):
-                        log(row)
-                        stops = bool(callback and callback(agent, dict(row)))
-                except Exception as error:
-                    # The learner is untouched, so a fault in the user's code need lose nothing.
-                    keeper.checkpoint()
-                    if isinstance(error, DivergenceError):
-                        keeper.end("diverged", cause=str(error))
-                    raise
-                shown = "policy_value" if source.is_fixed else "integrated_return"
-                bar.set_postfix_str(f"{shown} {row[shown]:.4g}")
-            if (stops or heard) and learner.reported < settings.evaluations:
-                keeper.checkpoint()
-                keeper.end("interrupted" if heard else "stopped")
+        name = folder.name if folder else agent.algorithm
+        try:
+            with closing(Progress(name, learner.update.count, settings.updates, progress)) as bar:
+                status = _run(keeper, bar, heard, log, probe, callback)
+        except DivergenceError as error:
+            if referee.rescue(str(error)):
+                keeper.end("finished")
                 return agent
-            keeper.checkpoint_if_due()
-        keeper.end("finished")
+            agent.verdict = Verdict.diverged(str(error))
+            keeper.end("diverged", cause=str(error))
+            raise
+        if status != "interrupted":
+            referee.conclude(is_final=status == "finished")
+        keeper.end(status)
     return agent
+
+
+def _run(
+    keeper: Keeper,
+    bar: Progress,
+    heard: Sequence[object],
+    log: Callable[[dict[str, float]], object],
+    probe: Probe | None,
+    callback: Callback | None,
+) -> str:
+    """Train and report until the end, a signal or the callback's word. Returns the status."""
+    learner, agent, settings = keeper.learner, keeper.agent, keeper.agent.settings
+    for due in _pauses(learner, keeper):
+        bar.reach(learner.update.count, learner.decisions)
+        keeper.note_kernels()
+        stops = False
+        if due:
+            try:
+                with seeds.seeded(settings.seed, f"report {due}"):
+                    row = _report(learner, due, keeper, probe)
+                # Between the side streams, because a checkpoint holds the learner's own.
+                keeper.log()
+                with seeds.seeded(settings.seed, f"callback {due}"):
+                    log(row)
+                    stops = bool(callback and callback(agent, dict(row)))
+            except Exception:
+                # The learner is untouched, so a fault in the user's code need lose nothing.
+                keeper.checkpoint()
+                raise
+            shown = "policy_value" if learner.source.is_fixed else "integrated_return"
+            bar.show(shown, row[shown])
+        if (stops or heard) and learner.reported < settings.evaluations:
+            keeper.checkpoint()
+            return "interrupted" if heard else "stopped"
+        keeper.checkpoint_if_due()
+    return "finished"
 
 
 def _pauses(learner: Learner, keeper: Keeper) -> Iterator[int]:
@@ -116,12 +132,10 @@ def _pauses(learner: Learner, keeper: Keeper) -> Iterator[int]:
     try:
         for _ in learner.steps():
             yield learner.due if learner.due > learner.reported else 0
-    except Exception as error:
-        # Half a round changes nothing but the lanes, and a user's restart anyway.
+    except Exception:
+        # Only the lanes change while collecting, and a user's lanes restart on resuming anyway.
         if learner.is_collecting and not learner.source.is_resumable:
             keeper.checkpoint()
-        if isinstance(error, DivergenceError):
-            keeper.end("diverged", cause=str(error))
         raise
 
 
@@ -131,6 +145,8 @@ def _report(learner: Learner, due: int, keeper: Keeper, probe: Probe | None) -> 
     share = 1 if due == settings.evaluations else 1 / 4
     episodes = math.ceil(share * settings.evaluation_episodes)
     figures = learner.source.measure(agent, episodes)
+    if due < settings.evaluations:
+        keeper.referee.consider(figures["integrated_return"], episodes)
     row = {
         "decisions": learner.decisions,
         "updates": update.count,

@@ -1,6 +1,7 @@
 """The files of a run: JSON, CSV and safetensors, so that loading one never runs code."""
 
 import csv
+import dataclasses
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,9 +14,9 @@ from filelock import FileLock, Timeout
 from hamflow.errors import RunFolderError
 from hamflow.training import archive
 from hamflow.training.agent import Agent
-from hamflow.training.saving import CONFIG, WEIGHTS, write_config, write_weights
+from hamflow.training.saving import CONFIG, SUMMARY, WEIGHTS, write_config, write_weights
 
-PROGRESS, SUMMARY = "progress.csv", "summary.json"
+PROGRESS = "progress.csv"
 STATE = "checkpoints/training.safetensors"
 
 
@@ -71,7 +72,7 @@ def save_agent(agent: Agent, folder: str | Path) -> None:
     """Write what `hamflow.load` reads to a new folder."""
     with held(folder, new=True) as path:
         write_weights(path, agent)
-        write_config(path, agent)
+        write_config(path, agent, verdict=agent.verdict and dataclasses.asdict(agent.verdict))
 
 
 def write_progress(folder: Path, rows: list[dict[str, Any]], *, only_last: bool = False) -> None:

@@ -19,12 +19,13 @@ from hamflow.layouts import Entry, Layout
 from hamflow.modules.own import Networks, NetworksLike
 from hamflow.training import archive
 from hamflow.training.agent import Agent
+from hamflow.training.verdict import Verdict
 
 if TYPE_CHECKING:
     from hamflow.tables import Log
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS = "config.json", "checkpoints/agent.safetensors"
+CONFIG, SUMMARY, WEIGHTS = "config.json", "summary.json", "checkpoints/agent.safetensors"
 _CLOCKS = {kind.__name__: kind for kind in (clocks.Regular, clocks.Uniform, clocks.TwoTailed)}
 
 
@@ -54,7 +55,29 @@ def write_weights(folder: Path, agent: Agent) -> None:
 
 
 def load(folder: str | Path, networks: NetworksLike = None) -> Agent:
-    """The agent saved in a folder. One with your own `networks` needs them again."""
+    """The agent saved in a folder. One with your own `networks` needs them again.
+
+    If its run diverged, it says so on the standard error stream, and in `agent.verdict`.
+    """
+    agent = read_agent(folder, networks)
+    agent.verdict = verdict = _read_verdict(Path(folder))
+    if verdict and verdict.divergence:
+        print(f"{folder}: {verdict.findings[0]}", file=sys.stderr)
+    return agent
+
+
+def _read_verdict(folder: Path) -> Verdict | None:
+    """A run has it in its summary, and `agent.save` puts it in the config."""
+    file = folder / (SUMMARY if (folder / SUMMARY).exists() else CONFIG)
+    with archive.blaming(file):
+        content = json.loads(file.read_bytes())
+        if content.get("status") == "diverged":
+            return Verdict.diverged(content["cause"])
+        return Verdict.of(**content["verdict"]) if content.get("verdict") else None
+
+
+def read_agent(folder: str | Path, networks: NetworksLike) -> Agent:
+    """The networks and the settings in a folder, however its run ended."""
     config, own = read_config(folder), Networks.of(networks)
     with archive.blaming(Path(folder) / CONFIG):
         settings = ALGORITHMS[config["algorithm"]](**config["settings"])

@@ -4,6 +4,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,9 +16,9 @@ from hamflow.data import logged
 from hamflow.envs import TimedEnv
 from hamflow.resumable import Resumable
 from hamflow.training.agent import Agent
-from hamflow.training.evaluation import evaluate
 from hamflow.training.preparation import training_lanes
 from hamflow.training.saving import describe
+from hamflow.training.trial import Measurement
 
 if TYPE_CHECKING:
     from hamflow.tables import Log
@@ -63,10 +64,13 @@ class Simulated(Source):
 
     def __init__(self, env: TimedEnv, total: int) -> None:
         self.env, self.total, self.description = env, total, describe(env)
+        self.last: Measurement | None = None
+        """The newest evaluation, which the verdict goes on from."""
 
     def measure(self, agent: Agent, episodes: int) -> dict[str, float]:
-        result = evaluate(agent, self.env, episodes, agent.settings.seed)
-        return {"integrated_return": result.integrated_return, "reward_sum": result.reward_sum}
+        self.last = Measurement.of(agent, self.env, episodes, agent.settings.seed)
+        found = self.last.episodes
+        return {"integrated_return": fmean(found.integrated), "reward_sum": fmean(found.reward_sum)}
 
     def require_fit(self, agent: Agent) -> None:
         agent.require_fit(self.env)

@@ -43,8 +43,33 @@ class Watchdog(Resumable):
         self.highest_lump = max(self.highest_lump, final.max().item())
 
     def check(self, outputs: dict[str, float], updates: int) -> None:
-        """Raise if the outputs of the loss show divergence. The last update is held to more."""
-        scales, settings = self.scales, self.agent.settings
+        """Raise if the outputs of the loss show divergence."""
+        floor, ceiling = self._bounds()
+        lowest, highest = outputs.get("lowest_value", floor), outputs.get("highest_value", ceiling)
+        if broken := [name for name, output in outputs.items() if not math.isfinite(output)]:
+            cause = f"{broken[0]} is {outputs[broken[0]]}"
+        elif (largest := max(-lowest, highest)) > MARGIN * max(-floor, ceiling):
+            cause = f"|V| reached {largest:.3g}, {_allowed(floor, ceiling)}"
+        else:
+            return
+        raise DivergenceError(
+            f"The values diverged by update {updates:,}: {cause}. Lower the flow step, polyak_rate"
+            " or learning_rate, and leave literal and allow_unstable off. If the system is"
+            " unstable, explore less wildly: tighten the action bounds or shorten the episodes."
+        )
+
+    def excess(self, outputs: dict[str, float]) -> str | None:
+        """Whether the last outputs have V above what any policy could earn, in words.
+
+        That is no reason to stop, because the policy is often good all the same.
+        """
+        floor, ceiling = self._bounds()
+        if (highest := outputs.get("highest_value", ceiling)) > ceiling:
+            return f"V ended as high as {highest:.3g}, {_allowed(floor, ceiling)}"
+        return None
+
+    def _bounds(self) -> tuple[float, float]:
+        scales = self.scales
         entropy = self.agent.model.temperature * ENTROPY_ALLOWANCE * self.agent.system.actions.size
         slack = entropy + scales.reward_spread + 0.05 * abs(scales.reward_mean)
         span = scales.horizon or scales.lookahead
@@ -53,19 +78,8 @@ class Watchdog(Resumable):
         if scales.horizon:
             floor += min(0.0, scales.terminal_mean) - max(0.0, self.lowest_rate * span)
             ceiling += max(0.0, scales.terminal_mean) - min(0.0, self.highest_rate * span)
-        lowest, highest = outputs.get("lowest_value", floor), outputs.get("highest_value", ceiling)
-        largest = max(-lowest, highest)
-        allowed = f"and the rewards seen allow {floor:.3g} to {ceiling:.3g}"
-        if broken := [name for name, output in outputs.items() if not math.isfinite(output)]:
-            cause = f"{broken[0]} is {outputs[broken[0]]}"
-        elif largest > MARGIN * max(-floor, ceiling):
-            cause = f"|V| reached {largest:.3g}, {allowed}"
-        elif updates == settings.updates and highest > ceiling:
-            cause = f"V ended as high as {highest:.3g}, {allowed}"
-        else:
-            return
-        raise DivergenceError(
-            f"The values diverged by update {updates:,}: {cause}. Lower the flow step, polyak_rate"
-            " or learning_rate, and leave literal and allow_unstable off. If the system is"
-            " unstable, explore less wildly: tighten the action bounds or shorten the episodes."
-        )
+        return floor, ceiling
+
+
+def _allowed(floor: float, ceiling: float) -> str:
+    return f"and the rewards seen allow {floor:.3g} to {ceiling:.3g}"
