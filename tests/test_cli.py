@@ -144,7 +144,7 @@ def test_from_a_gymnasium_class_to_an_exported_policy(plant, tmp_path, monkeypat
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(hamflow.training.sources, "evaluate", interrupt)
+        patch.setattr(hamflow.training.sources.Simulated, "measure", interrupt)
         flags = ["--config", "run.toml", "--seed", "4", "--out", "a", *TINY]
         assert main(["train", "picard", *env, *networks, *flags]) == 130
     advice = capsys.readouterr().err.split("Go on with: hamflow ")[1].split()

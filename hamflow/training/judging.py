@@ -1,13 +1,11 @@
 """The verdict on a run: its policy against baselines and its earlier self, and V against fact."""
 
-import copy
 import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from hamflow import seeds
 from hamflow.actions import Box
@@ -20,7 +18,7 @@ from hamflow.training.calibration import values_and_returns
 from hamflow.training.constants import best_constant
 from hamflow.training.evaluation import standard_error
 from hamflow.training.rollouts import Actor
-from hamflow.training.trial import Duel, Measurement, Trial, exceeds
+from hamflow.training.trial import Duel, Measurement, Trial, Weights, exceeds
 from hamflow.training.verdict import Verdict
 
 BRIEF_EPISODES = 128
@@ -28,7 +26,7 @@ BRIEF_EPISODES = 128
 LEAD = 0.01
 """The share of what is at stake by which a policy must lead, since the search is not exact."""
 NARROW_LEAD = 10
-"""Below this many times that, the lead is checked against a second constant."""
+"""Below this many times that, the lead is checked against further constants."""
 SETBACK = 0.03
 """The share that a final policy must have lost. Short of that, its better V counts for more."""
 VALUE_TOLERANCE = 0.2
@@ -43,7 +41,7 @@ class Earlier:
     decisions: int
     integrated_return: float
     episodes: int
-    weights: dict[str, Tensor]
+    weights: Weights
 
 
 def judge(
@@ -70,12 +68,11 @@ def judge(
 
 
 def rescue(agent: Agent, env: TimedEnv, earlier: Earlier, cause: str) -> Verdict | None:
-    """After a divergence, give `agent` the `earlier` weights if they beat the baselines."""
-    candidate = _with_weights(agent, earlier)
-    verdict = judge(candidate, env, agent.settings.total_decisions)
+    """After a divergence, give `agent` the `earlier` weights. None unless those are good."""
+    agent.model.load_state_dict(earlier.weights)
+    verdict = judge(agent, env, agent.settings.total_decisions)
     if not verdict.ok:
         return None
-    agent.model.load_state_dict(earlier.weights)
     told = (findings.rescued(earlier.decisions, cause), *verdict.findings)
     return dataclasses.replace(
         verdict, findings=told, restored_from=earlier.decisions, divergence=cause
@@ -85,7 +82,7 @@ def rescue(agent: Agent, env: TimedEnv, earlier: Earlier, cause: str) -> Verdict
 def _judge(trial: Trial, decisions: int, earlier: Earlier | None, notes: dict[str, Any]) -> None:
     """Fills in `notes` as it goes, so that an error loses nothing that is already known."""
     agent = trial.agent
-    _note_returns(trial, notes)
+    _note_returns(trial.returns, notes)
     if trial.is_brief and decisions < BRIEF_EPISODES * trial.length:
         _note_value(trial, notes)
         notes["findings"].append(findings.too_brief(decisions, trial.length))
@@ -110,7 +107,9 @@ def _judge(trial: Trial, decisions: int, earlier: Earlier | None, notes: dict[st
         notes |= {"constant_action": shown, "constant_return": float(duel.rival.mean())}
         rivals.append((f"the constant action {shown}", duel, margin))
 
-    _note_returns(trial, notes)
+    # Where there are enough of them, the figures shown are from the same episodes.
+    is_enough = nearest and len(nearest[1].gains) >= len(trial.first.episodes)
+    _note_returns(duel.rival + duel.gains if is_enough else trial.returns, notes)
     failed = [each for each in rivals if not exceeds(each[1].gains, each[2])]
     if failed:
         name, duel, lead = min(failed, key=lambda each: each[1].gains.mean())
@@ -127,26 +126,37 @@ def _judge(trial: Trial, decisions: int, earlier: Earlier | None, notes: dict[st
 def _nearest_constant(trial: Trial, margin: float) -> tuple[np.ndarray, Duel] | None:
     """The constant action that comes nearest to the policy, on episodes that did not choose it."""
     typical, is_steady = _typical_action(trial)
-    found = best_constant(trial, typical)
-    duel = _duel(trial, controllers.constant(found[None]), margin)
+    duels: list[tuple[np.ndarray, Duel]] = []
+
+    def leads_by(action: np.ndarray) -> float:
+        """The least lead over the constants so far, or −∞ once one of them has not been beaten."""
+        is_new = not any(np.array_equal(action, tried) for tried, _ in duels)
+        if is_new and (duel := _duel(trial, controllers.constant(np.array([action])), margin)):
+            duels.append((action, duel))
+        if not all(exceeds(each.gains, margin) for _, each in duels):
+            return -np.inf
+        return min((each.gains.mean() for _, each in duels), default=0.0)
+
+    lead, narrow = leads_by(found := best_constant(trial, typical)), NARROW_LEAD * margin
     # Noise may have put a worse constant ahead of the policy's own, and a policy that is all but
     # constant would pass by beating that.
-    is_doubtful = duel is None or (
-        exceeds(duel.gains, margin) and (is_steady or duel.gains.mean() < NARROW_LEAD * margin)
+    if 0 <= lead <= narrow or (lead > 0 and is_steady):
+        lead = leads_by(typical)
+    is_coarse = isinstance(trial.agent.system.actions, Box) and not trial.is_brief
+    if 0 <= lead <= narrow and is_coarse and trial.steps < 1.5 * trial.allowance:
+        leads_by(best_constant(trial, found))
+    # A constant that was not beaten comes before any that was.
+    return min(
+        duels,
+        key=lambda each: (bool(exceeds(each[1].gains, margin)), each[1].gains.mean()),
+        default=None,
     )
-    if is_doubtful and not np.array_equal(found, typical):
-        own = _duel(trial, controllers.constant(typical[None]), margin)
-        if own and not (
-            duel and exceeds(own.gains, margin) and own.gains.mean() > duel.gains.mean()
-        ):
-            return typical, own
-    return (found, duel) if duel else None
 
 
-def _duel(trial: Trial, actor: Actor, margin: float, *, as_challenger: bool = False) -> Duel | None:
+def _duel(trial: Trial, actor: Actor, margin: float, weights: Weights | None = None) -> Duel | None:
     """None if the rival blows the system up, which the agent has not."""
     try:
-        return trial.duel(actor, margin, as_challenger=as_challenger)
+        return trial.duel(actor, margin, weights)
     except DivergenceError:
         if trial.is_agent_s_turn:
             raise
@@ -165,15 +175,9 @@ def _setback(trial: Trial, earlier: Earlier, random: float) -> Duel | None:
     # Evaluations of equations differ in size and so in noise, but a direct look is cheap there.
     if earlier.integrated_return <= now + margin and (trial.is_brief or not trial.has_cheap_lanes):
         return None
-    model = _with_weights(trial.agent, earlier).model
-    duel = _duel(trial, controllers.of_model(model, trial.agent.device), margin, as_challenger=True)
+    actor = controllers.of_model(trial.agent.model, trial.agent.device)
+    duel = _duel(trial, actor, margin, earlier.weights)
     return duel if duel and exceeds(-duel.gains, margin) else None
-
-
-def _with_weights(agent: Agent, earlier: Earlier) -> Agent:
-    model = copy.deepcopy(agent.model)
-    model.load_state_dict(earlier.weights)
-    return dataclasses.replace(agent, model=model)
 
 
 def _typical_action(trial: Trial) -> tuple[np.ndarray, bool]:
@@ -197,9 +201,9 @@ def _as_shown(agent: Agent, action: np.ndarray) -> Any:
     return np.reshape([float(f"{x:.6g}") for x in given.flat], given.shape).tolist()
 
 
-def _note_returns(trial: Trial, notes: dict[str, Any]) -> None:
-    notes["integrated_return"] = float(trial.returns.mean())
-    notes["standard_error"] = standard_error(trial.returns)
+def _note_returns(returns: np.ndarray, notes: dict[str, Any]) -> None:
+    notes["integrated_return"] = float(returns.mean())
+    notes["standard_error"] = standard_error(returns)
 
 
 def _note_value(trial: Trial, notes: dict[str, Any], duels: list[Duel] | None = None) -> None:

@@ -8,6 +8,7 @@ from hamflow.training import findings, judging
 from hamflow.training.judging import Earlier
 from hamflow.training.learner import Learner
 from hamflow.training.sources import Simulated
+from hamflow.training.trial import weights_of
 
 
 class Referee:
@@ -25,7 +26,7 @@ class Referee:
         if self._source and not (
             self.earlier and self.earlier.integrated_return > integrated_return
         ):
-            weights = {k: x.cpu().clone() for k, x in self.agent.model.state_dict().items()}
+            weights = weights_of(self.agent.model)
             self.earlier = Earlier(self.learner.decisions, integrated_return, episodes, weights)
 
     def conclude(self, *, is_final: bool) -> None:

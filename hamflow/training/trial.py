@@ -1,19 +1,24 @@
 """Setting an agent against rivals on paired episodes, within an allowance of steps."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
 from hamflow import seeds
 from hamflow.envs import TimedEnv
 from hamflow.envs.sde import SDESimulator
+from hamflow.modules.model import Model
 from hamflow.training import controllers
 from hamflow.training.agent import Agent
 from hamflow.training.evaluation import standard_error
 from hamflow.training.rollouts import Actor, Episodes, Visit, roll_out
 from hamflow.training.threads import threads
+
+Weights = dict[str, Tensor]
 
 BUDGET_SHARE = 1 / 8
 """The allowance, as a share of the run's decisions. A close call may take as much again."""
@@ -72,6 +77,22 @@ def exceeds(gains: np.ndarray, margin: float) -> bool | None:
     return None if gains.mean() + reach * standard_error(gains) > margin else False
 
 
+def weights_of(model: Model) -> Weights:
+    """A copy, on the processor."""
+    return {name: each.cpu().clone() for name, each in model.state_dict().items()}
+
+
+@contextmanager
+def _wearing(model: Model, weights: Weights) -> Iterator[None]:
+    """Weights are swapped in place, because a user's networks may not allow a copy."""
+    own = weights_of(model)
+    model.load_state_dict(weights)
+    try:
+        yield
+    finally:
+        model.load_state_dict(own)
+
+
 class Trial:
     """The agent's episodes are run once, in rounds, and every rival meets the same ones."""
 
@@ -85,6 +106,8 @@ class Trial:
         """The decisions that a batch of episodes is expected to take."""
         self.is_agent_s_turn = False
         """After an error, whether that came from the agent's own episodes."""
+        self.batches = 0
+        """How many times rivals have been run."""
         self._rounds = [first.episodes]
 
     @property
@@ -96,24 +119,33 @@ class Trial:
         return seeds.stream(self.first.seed, f"verdict {purpose}")
 
     def run(
-        self, actor: Actor, count: int, seed: int, starts: np.ndarray | None = None
+        self,
+        actor: Actor,
+        count: int,
+        seed: int,
+        starts: np.ndarray | None = None,
+        longest: int | None = None,
     ) -> Episodes:
         """A rival's episodes, charged to the allowance."""
-        longest = PATIENCE * max(self.length, self.agent.system.episode_decisions)
+        longest = longest or PATIENCE * max(self.length, self.agent.system.episode_decisions)
         rate = self.agent.settings.discount_rate
+        self.batches += 1
         found = roll_out(actor, self.env, count, seed, rate, starts=starts, longest=longest)
         self.steps += int(found.steps.sum())
         return found
 
-    def duel(self, actor: Actor, margin: float, *, as_challenger: bool = False) -> Duel:
+    def duel(self, actor: Actor, margin: float, weights: Weights | None = None) -> Duel:
         """Run more episodes until it is clear whether the agent leads by `margin`, or too costly.
 
-        A challenger was chosen on the first episodes, so it meets fresh ones, and has to lead.
+        With `weights`, the rival is the agent as it was. Those were chosen on the first episodes,
+        so they meet fresh ones, and it is they that have to lead.
         """
         rounds: dict[int, Episodes] = {}
+        as_challenger = weights is not None
         for number, count in self._schedule(rounds, as_challenger):
             seed = self.seed(f"round {number}") if number else self.first.seed
-            rounds[number] = self.run(actor, count, seed)
+            with _wearing(self.agent.model, weights) if weights else nullcontext():
+                rounds[number] = self.run(actor, count, seed)
             if number == len(self._rounds):
                 self.is_agent_s_turn = True
                 self._rounds.append(Measurement.of(self.agent, self.env, count, seed).episodes)
