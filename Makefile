@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint suite
 
 demo: .venv/installed
 	$(BIN)/python recipes/picard_soft.py
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+suite: .venv/installed-suite
+	$(BIN)/python recipes/benchmarks/suite.py
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
@@ -25,4 +28,9 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dm-control,export,ray,tensorboard,video,wandb]"
+	touch $@
+
+.venv/installed-suite: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[suite]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps gymnax target-gym
 	touch $@
