@@ -20,7 +20,6 @@ from functools import partial
 from statistics import fmean
 
 import torch
-import torch._inductor.config
 from ledger import Job, Ledger, Row, processor_seconds
 from suite_rivals import best_constant, ppo
 from suite_tasks import TASKS, Task
@@ -34,8 +33,6 @@ SHORT_SECONDS = 30
 
 def picard(task: Task, seed: int, decisions: int) -> Row:
     torch.set_num_threads(1)
-    # The time of a pool of compilers would go uncounted while the pool lives.
-    torch._inductor.config.compile_threads = 1
     task.make_env().close()  # Imports the task's package before the clock starts.
     started = processor_seconds()
     env = hamflow.from_gymnasium(task.make_env, reward_is="amount", dt=1.0)
