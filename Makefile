@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint suite
+.PHONY: demo test test-slow test-all lint suite
 
 demo: .venv/installed
 	$(BIN)/python recipes/picard_soft.py
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 test-all: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal

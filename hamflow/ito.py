@@ -5,12 +5,30 @@ axis. Nothing forms a Hessian: each noise costs one pass through the function.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 from torch.func import jvp
+from torch.overrides import TorchFunctionMode
 
 Function = Callable[[Tensor], Tensor]
+
+
+class _Elementary(TorchFunctionMode):
+    """Spells out the layers whose kernels have no second forward derivative, or a wrong one."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is nn.functional.silu:
+            return args[0] * args[0].sigmoid()
+        if func is not nn.functional.layer_norm:
+            return func(*args, **kwargs)
+        axes = tuple(range(-len(args[1]), 0))
+        centred = args[0] - args[0].mean(axes, keepdim=True)
+        normal = centred * torch.rsqrt((centred * centred).mean(axes, keepdim=True) + kwargs["eps"])
+        scaled = normal if kwargs["weight"] is None else normal * kwargs["weight"]
+        return scaled if kwargs["bias"] is None else scaled + kwargs["bias"]
 
 
 def image(
@@ -28,7 +46,8 @@ def image(
         return function(moved.flatten(0, 1)).unflatten(0, (-1, count))
 
     here, unit = point.new_zeros(()), point.new_ones(())
-    slope, bend = jvp(lambda step: jvp(along, (step,), (unit,))[1], (here,), (unit,))[:2]
+    with _Elementary():
+        slope, bend = jvp(lambda step: jvp(along, (step,), (unit,))[1], (here,), (unit,))[:2]
     return bend.sum(1) / 2, slope
 
 

@@ -13,7 +13,7 @@ import tyro
 from torchrl.collectors import Collector
 
 import hamflow
-from hamflow.data import DurationSampler, WindowReplay
+from hamflow.data import WindowReplay
 from hamflow.errors import HamflowError
 from hamflow.objectives import SingleCriticLoss
 from hamflow.training import fit, new_agent, run_folder, training_lanes
@@ -54,7 +54,7 @@ def main(
 
     # Most holds are short and say little about a rate, so they are drawn by their duration.
     # A window then joins each short hold to the next ones, so that its effect stands out.
-    replay = WindowReplay(settings.replay_capacity, settings.window, sampler=DurationSampler())
+    replay = WindowReplay(settings.replay_capacity, settings.window, by_duration=True)
 
     # One critic carries Q = V/c + q, so actions stay apart in Q however short the holds are.
     loss = SingleCriticLoss(

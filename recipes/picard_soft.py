@@ -13,7 +13,7 @@ import tyro
 from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
 
-from hamflow.data import DurationSampler, PackedStorage
+from hamflow.data import DurationSampler, PackedStorage, WindowReplay
 from hamflow.envs import TimedEnv
 from hamflow.errors import HamflowError
 from hamflow.modules.exploration import Explorer
@@ -33,7 +33,9 @@ def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
     # Each lane holds its action for a duration of its own, and reports the midpoint of the hold.
     collector = Collector(
         training_lanes(agent, env),
-        Explorer(model, settings.random_share, settings.exploration_noise),
+        Explorer(
+            model, settings.random_share, settings.exploration_noise, settings.correlation_time
+        ),
         frames_per_batch=settings.decisions_per_round,
         total_frames=settings.total_decisions,
         track_traj_ids=False,
@@ -41,17 +43,20 @@ def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
     )
 
     # A short hold says little about a rate, so holds are drawn in proportion to their duration.
-    replay = ReplayBuffer(
-        storage=PackedStorage(settings.replay_capacity),
-        sampler=DurationSampler(),
-        collate_fn=lambda batch: batch,
-    )
+    if settings.window:
+        replay = WindowReplay(settings.replay_capacity, settings.window, by_duration=True)
+    else:
+        replay = ReplayBuffer(
+            storage=PackedStorage(settings.replay_capacity, midpoints=settings.richardson),
+            sampler=DurationSampler(),
+            collate_fn=lambda batch: batch,
+        )
 
     # V ⇒ q: fit q to the change in V over each hold. q ⇒ V: step V along the Hamiltonian of q.
     loss = PicardLoss(
         model.value_network,
         model.rate_network,
-        model.actor_network,  # None where the actions are few enough to search
+        model.actor_network,  # None where a grid or a list of actions is searched
         actions=env.actions,
         discount_rate=settings.discount_rate,
         flow_step=settings.flow_step,
@@ -61,8 +66,7 @@ def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
         generator=settings.generator,
         direct=settings.direct,
         literal=settings.literal,
-        focus=settings.focus,
-        growth=model.growth,
+        anchored=bool(agent.system.scales.horizon),
     )
     return fit(agent, collector, replay, loss, out=out, probe=probe)
 

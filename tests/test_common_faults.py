@@ -57,7 +57,8 @@ def value_at_start(algorithm, env, **settings):
     ):
         settings["temperature"] = 1e-4
     budget = {"decisions": 8_192, "updates": 700, "batch_size": 128, "evaluations": 1, "width": 16}
-    budget |= {"discount_rate": 0.5, "learning_rate": 0.02, "polyak_rate": 0.3, "reward_scale": 0.5}
+    budget |= {"discount_rate": 0.5, "learning_rate": 0.02, "polyak_rate": 0.3}
+    env.simulator.reward_spread = 0.5
     agent = new_agent(algorithm, env, **budget | settings)
     for name, buffer in agent.model.named_buffers():
         if name.endswith("baseline.means"):
@@ -167,8 +168,9 @@ def test_memory_is_flat_over_ten_times_the_replay_capacity(algorithm, plant, tmp
     hamflow.train(
         algorithm, plant(), reward_is="rate", out=tmp_path, callback=measure, **QUICK | long
     )
-    # A checkpoint holds all that a run keeps. Each row of progress adds to it.
-    assert len(sizes) == 5 and sizes[-1] - sizes[0] < 2_500
+    # A checkpoint holds all that a run keeps. Each row of progress adds to it, and from the second
+    # on it has the weights of the best evaluation.
+    assert len(sizes) == 5 and sizes[-1] - sizes[1] < 2_500 * 3 / 4
 
 
 def test_the_same_seed_gives_the_same_run_on_separate_streams(algorithm, plant):

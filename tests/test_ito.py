@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hamflow import ito
+from hamflow.modules.layers import smooth_mlp
 
 
 def function(x):
@@ -32,3 +33,12 @@ def test_mixed_noises_are_right_on_average():
     found = ito.image(function, point.expand(40_000, -1), drift.expand(40_000, -1), noises)[0]
     assert noises.shape[1] == 2
     assert (found.mean() - by_hessian(point, drift, matrix)).abs() < 4 * found.std() / 200
+
+
+def test_the_generator_of_normalised_layers_matches_finite_differences():
+    network = smooth_mlp(1, 1, 8, 2).double()
+    point, step = torch.linspace(-1, 1, 5).double()[:, None], 1e-4
+    with torch.no_grad():
+        found = ito.image(network, point, 0 * point, torch.ones(5, 1, 1).double())[0]
+        bend = (network(point + step) - 2 * network(point) + network(point - step)) / step**2
+    torch.testing.assert_close(found, bend / 2, rtol=1e-4, atol=1e-7)

@@ -7,7 +7,7 @@ from torch import Tensor
 from hamflow.actions import Box
 from hamflow.algorithms.base import Settings, System, require_share
 from hamflow.errors import SettingError, require_count, require_positive
-from hamflow.modules.exploration import CorrelatedExplorer
+from hamflow.modules.exploration import CorrelatedExplorer, WarmUp
 from hamflow.modules.model import Model
 
 
@@ -29,9 +29,10 @@ class WithActor(Settings):
         require_positive("actor_share", self.actor_share)
         require_share("actor_share", self.actor_share)
 
-    def _explorer(self, model: Model) -> CorrelatedExplorer:
-        actor = model.actor_network.module
-        return CorrelatedExplorer(actor, self.correlation_time or 0.0, self._exploration_noise())
+    def explorer(self, model: Model) -> CorrelatedExplorer | WarmUp:
+        time = self.correlation_time or 0.0
+        explorer = CorrelatedExplorer(model.actor_network.module, time, self._exploration_noise())
+        return WarmUp(explorer, model.actions, self.warmup, time) if self.warmup else explorer
 
     def delays(self, model: Model) -> dict[Tensor, int]:
         return dict.fromkeys(model.actor_network.parameters(), self.actor_delay)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal, Self, get_args
 
 import torch
+from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.data import RandomSampler, ReplayBuffer
@@ -20,7 +21,6 @@ from hamflow.envs.timed import MOST_LANES, TimedEnv
 from hamflow.errors import SettingError, require_count, require_known, require_positive
 from hamflow.layouts import Layout
 from hamflow.modules.behaviour import Behaviour
-from hamflow.modules.exploration import WarmUp
 from hamflow.modules.layers import Body, Shared
 from hamflow.modules.model import Model
 from hamflow.modules.observations import Normalizer, TimeFeatures, TimeForm
@@ -31,7 +31,6 @@ MOST_REPLAY_BYTES = 2**35
 BRISK_POLYAK_RATE = 0.06
 """The rate at which a flow starts, before `Settings.schedule` slows it."""
 ROBOT = {
-    "window": "auto",
     "lanes": 32,
     "decisions_per_update": 10.0,
     "batch_size": 256,
@@ -40,11 +39,10 @@ ROBOT = {
     "learning_rate": 1e-3,
     "weight_decay": 0.02,
     "precision": "bfloat16",
-    "richardson": False,
 }
-"""The preset for systems with contacts, where a good policy matters more than an exact V."""
-OWN = {"window": "auto", "whole_windows": True, "decisions_per_update": 20.0}
-"""The preset for a user's environment, whose decisions cost more and may come very fast."""
+"""The size and the pace for systems with many joints."""
+USERS_PACE = 20.0
+"""The decisions for each update in a user's environment, where they cost more."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +60,16 @@ class System:
     """Where every lane has a cost of its own, the most that are stepped together by default."""
     logged: bool = False
     """Whether the agent began on a log, and so has a model of its behaviour."""
+    extrapolates: bool = False
+    """Whether holds have midpoints and no event ends them, as Richardson's estimate needs."""
+    has_events: bool = False
+    """Whether it sets its own durations, and they vary as the waits between random events do."""
+    counts: tuple[int, ...] = ()
+    """The entries of an observation that take several whole numbers and nothing between."""
+    has_equations: bool = False
+    """Whether it is given as an SDE."""
+    is_fleeting: bool = False
+    """Whether most of an observation has little to do with the one before."""
 
     @property
     def observation_size(self) -> int:
@@ -109,25 +117,20 @@ class Settings(ABC):
     shortest_episode: float = 0.0
     """In time units. If not 0, training truncates the episodes of all lanes but the first, at 1 to
     16 times this. That pays where a fall wastes the rest of an episode."""
-    reward_scale: float = 0.0
-    """How much the reward rate varies. By default, as much as under random actions."""
     normalize: bool = True
     """Whether to centre and scale observations."""
-    time_features: TimeForm = "left"
+    time_features: TimeForm | Literal["auto"] = "left"
     """With a horizon T, how the networks see the time t: as the discounted time left, as the cosine
     and sine of 2πt/T, or both."""
     duration_sampling: bool = True
     """Whether replay is sampled in proportion to duration, or uniformly."""
-    whole_windows: bool = False
-    """Whether `duration_sampling` goes by a window's duration, or by its first hold's. The second
-    suits a clock that is blind to the state, and biases V where events set the durations."""
     response_time: float = 0.0
     """How long an action takes to show, in time units. By default 5% of the lookahead."""
     window: float | Literal["auto"] = 0.0
     """In time units. A shorter hold is joined to those after it, for a multi-step target. That
     finds a good policy sooner, but V and q then take on some of the exploration. "auto" makes
     windows last about the response time, where they apply: not with `richardson`."""
-    richardson: bool = True
+    richardson: bool | None = True
     """Correct V and q towards continuous time, wherever a hold has a midpoint."""
     replay_capacity: int = 0
     """Transitions kept."""
@@ -164,10 +167,11 @@ class Settings(ABC):
             if field.type in (bool, bool | None) and value not in (True, False, field.default):
                 raise SettingError(f"{field.name} is {value!r}. Pass True or False.")
         require_positive("discount_rate", self.discount_rate, or_zero=True)
-        require_positive("learning_rate", self.learning_rate)
-        require_positive("decisions_per_update", self.decisions_per_update)
+        # Zero is allowed where it is the default, and then stands for "from the problem".
+        may_be_zero = {field.name for field in fields(self) if field.default == 0}
+        for name in ("learning_rate", "decisions_per_update"):
+            require_positive(name, getattr(self, name), or_zero=name in may_be_zero)
         for name in (
-            "reward_scale",
             "weight_decay",
             "response_time",
             "update_ramp",
@@ -178,7 +182,7 @@ class Settings(ABC):
             require_positive(name, getattr(self, name), or_zero=True)
         require_positive_or_auto("window", self.window)
         require_known("precision", self.precision, ("float32", "mixed", "bfloat16"))
-        require_known("time_features", self.time_features, get_args(TimeForm))
+        require_known("time_features", self.time_features, (*get_args(TimeForm), "auto"))
         require_share("polyak_rate", self.polyak_rate)
         for name in ("decisions", "updates", "seed", "replay_capacity", "warmup"):
             require_count(name, getattr(self, name), least=0)
@@ -196,10 +200,9 @@ class Settings(ABC):
         require_count("width", self.width, least=0, most=8_192)
         require_count("evaluations", self.evaluations, least=0, most=10_000)
         require_count("parts", self.parts)
-        require_count("depth", self.depth, most=32)
         require_count("threads", self.threads, most=1_024)
-        for name in ("batch_size", "evaluation_episodes"):
-            require_count(name, getattr(self, name), most=1_000_000)
+        for name, most in {"depth": 32, "batch_size": 10**6, "evaluation_episodes": 10**6}.items():
+            require_count(name, getattr(self, name), least=int(name not in may_be_zero), most=most)
 
     @property
     def decisions_per_round(self) -> int:
@@ -214,12 +217,22 @@ class Settings(ABC):
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
         """Named groups of settings for `env`."""
-        return {"robot": dict(ROBOT), "own": dict(OWN)}
+        return {"robot": ROBOT | {"window": "auto"}}
+
+    @classmethod
+    def for_users(cls) -> dict[str, Any]:
+        """The settings that differ in a user's environment, whose decisions may come very fast."""
+        return {"window": "auto", "decisions_per_update": USERS_PACE}
 
     @classmethod
     def for_logs(cls) -> dict[str, Any]:
         """The settings that differ where the data is a log."""
         return {"richardson": False, "updates": 8_000}
+
+    @property
+    def follows_data(self) -> bool:
+        """Whether `follow` keeps the networks' scales, and outlying gradients are clipped."""
+        return False
 
     @property
     def fixed_temperature(self) -> float:
@@ -239,27 +252,21 @@ class Settings(ABC):
         """The loss that trains `model`."""
 
     @abstractmethod
-    def _explorer(self, model: Model) -> TensorDictModuleBase:
-        """The policy that collects data after the warm-up."""
+    def explorer(self, model: Model) -> TensorDictModuleBase:
+        """The policy that collects data."""
 
     def lanes_of(self, env: TimedEnv, seed: int, device: torch.device | None = None) -> TimedEnv:
         """The copy of `env` that collects data."""
         return env.spawn(self.lanes, seed, device=device)
 
-    def explorer(self, model: Model) -> TensorDictModuleBase:
-        """The policy that collects data."""
-        explorer = self._explorer(model)
-        if not self.warmup:
-            return explorer
-        return WarmUp(explorer, model.actions, self.warmup, explorer.correlation_time)
-
     def replay(self) -> ReplayBuffer:
         """An empty replay buffer."""
-        if self.window and self.duration_sampling and self.whole_windows:
-            return WindowReplay(self.replay_capacity, float(self.window), by_duration=True)
         if self.window:
-            return WindowReplay(self.replay_capacity, float(self.window), sampler=self._sampler())
-        storage = PackedStorage(self.replay_capacity, midpoints=self.richardson)
+            # Drawn by its first hold alone, a window that a fall cuts short would count too much.
+            return WindowReplay(
+                self.replay_capacity, float(self.window), by_duration=self.duration_sampling
+            )
+        storage = PackedStorage(self.replay_capacity, midpoints=bool(self.richardson))
         return ReplayBuffer(storage=storage, sampler=self._sampler(), collate_fn=lambda rows: rows)
 
     def updates_due(self, decisions: int, total: int) -> int:
@@ -283,6 +290,11 @@ class Settings(ABC):
 
     def anneal(self, model: Model, share: float) -> None:  # noqa: B027 (most have nothing to move)
         """Move what the model itself schedules to where it is after `share` of the run."""
+
+    def follow(  # noqa: B027 (most keep the scales that they began with)
+        self, model: Model, loss: LossModule, batch: TensorDictBase, share: float
+    ) -> None:
+        """Move the networks' scales towards those of `batch`, after `share` of the updates."""
 
     def _temperature(self, system: System) -> Temperature:
         return Temperature(0.0)
@@ -328,7 +340,8 @@ class Settings(ABC):
 
     def _normalizer(self, system: System) -> Normalizer:
         horizon = system.scales.horizon
-        time = TimeFeatures(horizon, self.discount_rate, self.time_features) if horizon else None
+        form: TimeForm = "left" if self.time_features == "auto" else self.time_features
+        time = TimeFeatures(horizon, self.discount_rate, form) if horizon else None
         return Normalizer(system.observation_size, time)
 
     def _sampler(self) -> Sampler:
@@ -338,9 +351,9 @@ class Settings(ABC):
         """These settings with their budget, their lanes and their replay capacity filled in."""
         decisions, evaluations = self.decisions or usual_decisions, 20
         if system.most_lanes:
-            # Each row takes a quarter of the episodes, and all of them a quarter of the budget.
-            affordable = decisions // (self.evaluation_episodes * system.episode_decisions)
-            most_lanes, evaluations = system.most_lanes, min(evaluations, max(1, affordable))
+            # Each row takes a quarter of the episodes, and all of them a twelfth of the budget.
+            affordable = decisions // (3 * self.evaluation_episodes * system.episode_decisions)
+            most_lanes, evaluations = system.most_lanes, min(evaluations, max(2, affordable))
         return replace(
             self,
             decisions=decisions,
@@ -372,7 +385,7 @@ class Settings(ABC):
         return lanes
 
     def _row_bytes(self, system: System) -> int:
-        return system.row_bytes(self.richardson)
+        return system.row_bytes(bool(self.richardson))
 
     def _capacity(self, system: System, decisions: int) -> int:
         """The capacity asked for, or else the whole run as far as it fits in half a gigabyte."""

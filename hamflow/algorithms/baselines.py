@@ -38,5 +38,9 @@ class DDPG(SingleCritic, Deterministic):
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
         presets = super().presets(env)
         presets["paper"]["twins"] = 1
-        presets["robot"]["window"] = presets["own"]["window"] = 0.0
+        presets["robot"]["window"] = 0.0
         return presets
+
+    @classmethod
+    def for_users(cls) -> dict[str, Any]:
+        return super().for_users() | {"window": 0.0}

@@ -1,35 +1,32 @@
 """The networks of the algorithms that keep V and q apart."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from hamflow.algorithms.base import Settings, System
 from hamflow.envs import TimedEnv
-from hamflow.errors import require_count, require_known
+from hamflow.errors import require_known
 from hamflow.modules.decoupled import Bodies
-from hamflow.modules.layers import Shortcut, mlp, relu_mlp, rippled
+from hamflow.modules.layers import mlp, relu_mlp, smooth_mlp
 from hamflow.modules.own import Networks
+
+Network = Literal["auto", "gated", "normed-gated", "silu", "relu", "plain"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decoupled(Settings):
     """Settings with one network for V and another for q."""
 
-    network: Literal["gated", "relu", "plain"] = "gated"
-    """Gated layers fit smooth values best. Normalised ReLU layers stay stable through contacts.
-    "plain" is ReLU layers without normalisation, and an actor as wide as the critics."""
-    octaves: int = 0
-    """The critics also see sines and cosines of their inputs at this many scales, each half the one
-    before. That resolves neighbouring counts, as of a queue."""
-    shortcut: bool = False
-    """Whether networks have a direct path from their inputs and the squares of those."""
+    network: Network = "gated"
+    """Gated layers fit smooth values best. Normalised ones stay stable through contacts and far
+    from the data: "normed-gated", "silu" and "relu". "plain" is ReLU layers without normalisation,
+    and an actor as wide as the critics. "auto" chooses by the problem."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_known("network", self.network, ("gated", "relu", "plain"))
-        require_count("octaves", self.octaves, least=0, most=8)
+        require_known("network", self.network, get_args(Network))
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
@@ -39,15 +36,7 @@ class Decoupled(Settings):
 
     def _bodies(self, own: Networks, system: System, step: float) -> Bodies:
         """The layers, for a V that one transition of about `step` moves."""
-        usual = self._usual_bodies(system.scales.lookahead, step)
-        if self.octaves:
-            usual = replace(usual, critic=partial(rippled, body=usual.critic, octaves=self.octaves))
-        if self.shortcut:
-            usual = replace(
-                usual,
-                critic=partial(Shortcut, body=usual.critic),
-                actor=partial(Shortcut, body=usual.actor),
-            )
+        usual = self._usual_bodies(system, step)
         return Bodies(
             own.critic or self._shared(system, usual.critic, adds=True),
             own.actor or self._shared(system, usual.actor, adds=False),
@@ -56,9 +45,16 @@ class Decoupled(Settings):
             joint=usual.joint or self.parts > 1 or system.logged,
         )
 
-    def _usual_bodies(self, lookahead: float, step: float) -> Bodies:
-        width, depth = self.width, self.depth
-        if self.network == "gated":
+    def _network(self, system: System) -> Network:
+        usual: Network = "normed-gated" if system.has_equations else "silu"
+        return usual if self.network == "auto" else self.network
+
+    def _usual_bodies(self, system: System, step: float) -> Bodies:
+        width, depth, lookahead = self.width, self.depth, system.scales.lookahead
+        if (network := self._network(system)) in ("silu", "normed-gated"):
+            critic = partial(smooth_mlp, width=width, depth=depth, gated=network != "silu")
+            return Bodies(critic, partial(critic, width=min(width, 128)), lookahead / 3, joint=True)
+        if network == "gated":
             critic = partial(mlp, width=width, depth=depth)
             return Bodies(critic, partial(critic, depth=depth - 1 or 1), lookahead, joint=False)
         norm = self.network == "relu"

@@ -94,8 +94,12 @@ class Martingale(WithActor, Decoupled):
         if cls.window:
             paper |= {"least_holds": 2, "most_holds": 10, "pieces": 10}
         presets = super().presets(env) | {"paper": paper}
-        presets["robot"]["window"] = presets["own"]["window"] = cls.window
+        presets["robot"]["window"] = cls.window
         return presets
+
+    @classmethod
+    def for_users(cls) -> dict[str, Any]:
+        return super().for_users() | {"window": cls.window}
 
     def resolve(self, system: System) -> Self:
         box_of(system)

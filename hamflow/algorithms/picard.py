@@ -1,45 +1,45 @@
 """`picard`: the decoupled Picard–Hamiltonian flow, V ⇒ q ⇒ V."""
 
-import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Literal, Self
 
 import torch
+from tensordict import TensorDictBase
 
-from hamflow import flow
+from hamflow import keys
 from hamflow.actions import Box
-from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
-from hamflow.algorithms.decoupled import Decoupled
+from hamflow.algorithms import pacing
+from hamflow.algorithms.base import ROBOT, System, require_share
+from hamflow.algorithms.decoupled import Decoupled, Network
 from hamflow.algorithms.soft import Soft
 from hamflow.envs import KnownEnv, TimedEnv
 from hamflow.errors import SettingError, require_count, require_positive
-from hamflow.modules.decoupled import DecoupledModel
-from hamflow.modules.exploration import CorrelatedExplorer, Explorer
+from hamflow.modules.decoupled import Bodies, DecoupledModel
+from hamflow.modules.exploration import Explorer
 from hamflow.modules.grid import fits_grid
-from hamflow.modules.layers import levelled
 from hamflow.modules.model import Model
+from hamflow.modules.observations import Normalizer, TimeForm
 from hamflow.modules.own import Networks
+from hamflow.modules.picard import PicardModel
+from hamflow.modules.whitening import Whitener
 from hamflow.objectives import PicardLoss
+from hamflow.objectives.tracking import track
 
-FLOW_LOOKAHEADS = 40
-"""The flow forgets its start within a few lookaheads. By default a run lasts about this many."""
-MOST_SETTLING = 2_000_000
-OWN = {
-    "network": "relu",
-    "width": 64,
-    "depth": 2,
-    "batch_size": 256,
-    "learning_rate": 3e-3,
-    "random_share": 0.1,
-    "decisions_per_update": 50.0,
-    "step_share": 0.1,
-    "focus": True,
-}
-"""The preset for a user's environment, which may have crashes, jumps or very short holds."""
-OWN_EVENTS = {"random_share": 0.35, "window": 0.0, "batch_size": 512, "octaves": 3}
-"""The same for choices made at events. The best one changes with each, and a window would judge
-the others as if they were kept."""
+SILENT_SHARE = 0.03
+"""The share of the budget that is collected before the first update."""
+SETTLED_SHARE, INPUT_STEP = 0.7, 0.05
+"""Observation statistics move the second share of the way at a time, for the first of a run."""
+JOINED_HOLDS = 1.9
+"""Default windows begin where the response time is this many mean holds."""
+SOFT_SHARE, SEARCH_SHARE, PROPOSAL_SHARE = 0.4, 0.27, 0.05
+"""The default `random_share` where q is needed at every action, where choices are searched, and for
+one continuous action, whose q may have a second peak."""
+MANY_STATES = 32
+"""From here on, layers would take too long to build a quadratic V without a direct path."""
+COARSEST_GRAIN = 0.4
+"""How far noise may blur q's view of an action, where the equations show that it is noise."""
+LEAST_ROWS, MOST_ROWS = 50_000, 500_000
+"""Between these, replay keeps half of a run, so that it forgets what early policies did."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +49,9 @@ class Picard(Soft, Decoupled):
     temperature: float | Literal["auto"] = 0.0
     """α, in reward per unit of time. 0 gives the hard flow, and "auto" tunes it."""
     flow_step: float = 0.0
-    """τ, in time units. By default the mean duration plus the window. With windows or ReLU layers
-    it is at least the response time."""
+    """τ, in time units. By default the mean duration plus the window."""
     policy_correction: float | None = None
-    """The share of q's correction that the policy acts on. 0 aims at the best action to hold, and
+    """The share of q's correction that a search acts on. 0 aims at the best action to hold, and
     1 at the continuous-time policy. By default 0 for the hard flow and 0.7 for the soft one."""
     generator: bool = False
     """Correct V and q by the exact generator of an SDE, in place of Richardson's estimate."""
@@ -64,22 +63,32 @@ class Picard(Soft, Decoupled):
     which is right on average and costs time linear in the dimension."""
     literal: bool = False
     """Run the iteration as first published, for study. It can diverge."""
-    random_share: float = 0.35
-    """The share of training decisions that are uniform, unless an actor explores with correlated
-    noise, as it does with windows or ReLU layers."""
-    exploration_noise: float = 0.3
-    """The deviation of the noise on the other decisions, as a share of half the action range."""
+    random_share: float | None = None
+    """The share of training decisions that are uniform. By default up to 0.4, where q is
+    needed far from the policy."""
+    exploration_noise: float = 0.7
+    """The deviation of the noise in the wildest episodes, as a share of half the action range."""
     correlation_time: float | None = None
-    """How long exploration keeps its direction, in time units. By default the flow step, with
-    windows or with an actor of ReLU layers, and otherwise 0."""
-    focus: bool = False
-    """Whether errors count less in states that are far worse than most, such as a poor early
-    policy reaches."""
-    exponential: bool = False
-    """Whether rewards grow exponentially with the observation, as a utility does with log wealth.
-    V and q are then fitted in units of that growth, which is measured under random actions."""
-    step_share: float = 0.5
-    """How near a default Polyak rate may take the flow to its limit of stability."""
+    """The least time for which exploration keeps a draw. By default, that of a window."""
+    network: Network = "auto"
+    """The hidden layers. By default "normed-gated" for an SDE, "gated" with `direct`, and otherwise
+    "silu". "relu" is normalised too, and "plain" is ReLU alone."""
+    time_features: TimeForm | Literal["auto"] = "auto"
+    """With a horizon, how the networks see the time: by default the time left and its logarithm."""
+    window: float | Literal["auto"] = "auto"
+    """In time units. A shorter hold is joined to those after it. "auto" makes windows last about
+    the response time, unless `richardson` is on."""
+    richardson: bool | None = None
+    """Correct V and q towards continuous time. By default where holds are too long for windows and
+    have midpoints, no event or impact ends them, and there is no horizon."""
+    decisions_per_update: float = 0.0
+    """Sets the number of updates, unless that is given."""
+    batch_size: int = 0
+    """Transitions in each update."""
+    learning_rate: float = 0.0
+    """Adam's peak rate."""
+    depth: int = 0
+    """Hidden layers."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,98 +98,99 @@ class Picard(Soft, Decoupled):
         require_count("probes", self.probes, most=1_000)
         if self.direct and not self.generator:
             raise SettingError("direct says how to use the generator. Pass generator=True as well.")
-        if self.generator and self.network != "gated":
+        if self.generator and self.network in ("relu", "plain"):
             raise SettingError(
-                f"generator needs second derivatives of V, which {self.network} layers lack. Pass"
-                ' network="gated".'
+                f"generator needs second derivatives of V, which {self.network} layers lack. Leave"
+                " network out."
             )
-        require_positive("step_share", self.step_share)
-        require_share("step_share", self.step_share)
-        require_share("random_share", self.random_share)
+        require_share("random_share", self.random_share or 0.0)
         require_share("policy_correction", self.policy_correction or 0.0)
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
-        presets = super().presets(env)
-        presets["own"] |= OWN
-        if not isinstance(env.actions, Box) and env.simulator.is_event_driven:
-            presets["own"] |= OWN_EVENTS
-        return presets
+        return {"robot": dict(ROBOT)}
+
+    @classmethod
+    def for_users(cls) -> dict[str, Any]:
+        return {}
 
     @classmethod
     def for_logs(cls) -> dict[str, Any]:
-        return super().for_logs() | {"batch_size": 256, "learning_rate": 3e-3}
+        return super().for_logs() | {"batch_size": 256, "learning_rate": 3e-3, "window": 0.0}
+
+    @property
+    def follows_data(self) -> bool:
+        """The exact generator has no noise to measure, and needs the inputs' plain squares."""
+        return not self.direct
 
     def resolve(self, system: System) -> Self:
-        if self.generator and self.richardson:
-            return replace(self, richardson=False).resolve(system)
-        hold, lookahead = system.scales.mean_duration, system.scales.lookahead
-        sized = self._sized(system, 3_500_000, 2_048)
-        decisions = sized.decisions
-        window = self._window(system, "generator looks at one moment" if self.generator else None)
-        brisk = replace(self, window=window)._is_brisk()
-        flow_step = self.flow_step or max(hold + window, brisk * self._response_time(system))
-        # The effective step stays well below its limit, and the run is long enough to settle.
-        fastest = min(1.0, self.step_share * (hold + window) / flow_step)
-        settling = math.ceil(
-            FLOW_LOOKAHEADS * 0.4 * lookahead / (flow_step * (self.polyak_rate or fastest))
-        )
-        if settling > MOST_SETTLING and not self.updates:
-            raise SettingError(
-                f"Rewards matter for {lookahead:.3g} ahead and a hold lasts {hold:.3g}, so the flow"
-                f" needs {settling:,} updates to settle. Check that discount_rate is per the same"
-                " time unit as the clock; if it is, pass updates= to accept a run that long."
-            )
-        updates = self.updates or max(int(decisions / self.decisions_per_update), 2_000, settling)
-        slowest = BRISK_POLYAK_RATE if brisk else 0.02
-        unhurried = max(slowest, FLOW_LOOKAHEADS * lookahead / (updates * flow_step))
-        polyak_rate = self.polyak_rate or min(fastest, unhurried)
-        if not self.allow_unstable:
-            flow.require_stable_step(flow_step, polyak_rate, hold + window)
+        richardson = self.richardson
+        if richardson is None:
+            has_windows = self._usual_window(system) if self.window == "auto" else self.window
+            # Before a horizon, the correction grows without bound and its noise spoils V.
+            richardson = system.extrapolates and not has_windows and not system.scales.horizon
+        chosen = replace(self, richardson=richardson and not self.generator)
+        window = chosen._window(system, "generator looks at one moment" if self.generator else None)
+        sized, hold = chosen._sized(system, 3_500_000, 2_048), system.scales.mean_duration
+        flow_step = self.flow_step or hold + window
+        updates, polyak_rate = pacing.of_flow(sized, system, flow_step, hold + window)
+        size = system.observation_size // self.parts + system.actions.size // self.parts
+        network = "gated" if self.direct and self.network == "auto" else self._network(system)
+        # A gated layer has two halves of that width.
+        width = self.width or (48 if "gated" in network else 64 + 32 * min(2, size // 12))
+        time: TimeForm = "deadline" if self.follows_data else "left"
+        is_cheap = pacing.is_cheap(system)
         return replace(
             sized,
             updates=updates,
             window=window,
             flow_step=flow_step,
             polyak_rate=polyak_rate,
-            correlation_time=(
-                flow_step * (bool(window) or (brisk and not self._searches(system)))
-                if self.correlation_time is None
-                else self.correlation_time
-            ),
-            width=self.width or 48,
-            policy_correction=(
-                0.7 * (self.temperature != 0)
-                if self.policy_correction is None
-                else self.policy_correction
-            ),
+            correlation_time=_given(self.correlation_time, window + hold / 2 if window else 0.0),
+            random_share=_given(self.random_share, self._random_share(system)),
+            network=network,
+            time_features=time if self.time_features == "auto" else self.time_features,
+            width=width,
+            depth=self.depth or 2 + is_cheap,
+            batch_size=self.batch_size or (512 if is_cheap else 256),
+            learning_rate=self.learning_rate or pacing.learning_rate(width, updates),
+            policy_correction=_given(self.policy_correction, 0.7 * (self.temperature != 0)),
         )
 
     def schedule(self, update: int) -> tuple[float, float]:
         learning_rate, polyak_rate = super().schedule(update)
-        if self._is_brisk() or not self.decay:
+        if not self.decay:
             return learning_rate, polyak_rate
         # The flow starts slowly, until q has learned what actions do. It ends slowly because V
         # remembers about one lookahead of flow, which then spans more samples.
         share = (update + 1) / self.updates
-        return learning_rate, self.polyak_rate * min(1.0, 8 * share, max(0.1, 2 * (1 - share)))
+        return learning_rate, self.polyak_rate * min(1.0, 20 * share, max(0.1, 2 * (1 - share)))
 
-    def _searches(self, system: System) -> bool:
-        """A grid has the same nodes in every state, and a log's continuous actions lie in a narrow,
-        moving band."""
-        is_band = system.logged and isinstance(system.actions, Box)
-        return fits_grid(system.actions) and not is_band and self.parts == 1
+    def updates_due(self, decisions: int, total: int) -> int:
+        start = max(self.warmup, int(SILENT_SHARE * total))
+        share = max(0, decisions - start) / (total - start)
+        return int(self.updates * share ** (1 + self.update_ramp))
 
-    def _is_brisk(self) -> bool:
-        """Whether the run aims at a good policy soon, and so is paced as a single critic's is."""
-        return bool(self.window) or self.network != "gated"
+    def follow(self, model: Model, loss: Any, batch: TensorDictBase, share: float) -> None:
+        assert isinstance(model, PicardModel) and isinstance(model.normalizer, Whitener)
+        if self.normalize and share < SETTLED_SHARE:
+            model.normalizer.include(batch.get(keys.OBSERVATION), INPUT_STEP)
+        track(model, loss, batch)
 
     def model(self, system: System, own: Networks) -> DecoupledModel:
-        bodies = self._bodies(own, system, self.flow_step)
-        if self.exponential:
-            # Far out, V and q are then in proportion to the growth, and cannot change sign.
-            bodies = replace(bodies, critic=partial(levelled, body=bodies.critic))
-        return DecoupledModel(
+        kind = PicardModel if self.follows_data else DecoupledModel
+        model = self._model(kind, system, self._bodies(own, system, self.flow_step))
+        if isinstance(model, PicardModel) and system.has_equations:
+            # Elsewhere q's errors may be hidden state or a poor fit, which blurring would worsen.
+            model.coarsest_grain = COARSEST_GRAIN
+        return model
+
+    def loss(self, model: Model, system: System) -> PicardLoss:
+        return self._loss(PicardLoss, model, system)
+
+    def _model(self, kind: type[DecoupledModel], system: System, bodies: Bodies) -> DecoupledModel:
+        is_extrapolated = bool(self.richardson) and not self.literal
+        return kind(
             self._normalizer(system),
             system.actions,
             system.scales,
@@ -188,13 +198,13 @@ class Picard(Soft, Decoupled):
             temperature=self._temperature(system),
             behaviour=self._behaviour(system),
             search=self._searches(system),
-            corrected=not self.direct if self.generator else self.richardson and not self.literal,
+            corrected=not self.direct if self.generator else is_extrapolated,
             policy_correction=self.policy_correction or 0.0,
         )
 
-    def loss(self, model: Model, system: System) -> PicardLoss:
+    def _loss(self, kind: type[PicardLoss], model: Model, system: System) -> PicardLoss:
         assert isinstance(model, DecoupledModel)
-        return PicardLoss(
+        return kind(
             model.value_network,
             model.rate_network,
             model.actor_network,
@@ -202,14 +212,13 @@ class Picard(Soft, Decoupled):
             discount_rate=self.discount_rate,
             flow_step=self.flow_step,
             temperature=model.alpha,
-            richardson=self.richardson,
+            richardson=bool(self.richardson),
             generator=self.generator,
             direct=self.direct,
             reward_scale=system.scales.reward_spread,
             literal=self.literal,
-            focus=self.focus,
             penalty=model.penalty,
-            growth=model.growth,
+            anchored=bool(system.scales.horizon),
         )
 
     def lanes_of(self, env: TimedEnv, seed: int, device: torch.device | None = None) -> TimedEnv:
@@ -217,15 +226,58 @@ class Picard(Soft, Decoupled):
             return KnownEnv(env, self.lanes, seed, self.probes, device)
         return super().lanes_of(env, seed, device)
 
+    def explorer(self, model: Model) -> Explorer:
+        share, time = self.random_share or 0.0, self.correlation_time or 0.0
+        return Explorer(model, share, self.exploration_noise, time, self.warmup)
+
+    def _usual_window(self, system: System) -> float:
+        # At events the best choice changes with each, and a window would judge the others as if
+        # they were kept. Among unrelated states, it would hold the policy to its earlier self.
+        if system.is_fleeting or (system.has_events and not isinstance(system.actions, Box)):
+            return 0.0
+        hold = system.scales.mean_duration
+        # The flow steps by a window's length, and none outlasts its episode.
+        window = min(super()._usual_window(system), hold * system.episode_decisions / 2)
+        return window if self.response_time or hold + window >= JOINED_HOLDS * hold else 0.0
+
+    def _searches(self, system: System) -> bool:
+        """A soft policy's density needs a grid. That has the same nodes in every state, whereas a
+        log's continuous actions lie in a narrow, moving band."""
+        if not isinstance(system.actions, Box):
+            return True
+        has_grid = fits_grid(system.actions) and not system.logged and self.parts == 1
+        return has_grid and (self.temperature != 0 or self.direct)
+
+    def _random_share(self, system: System) -> float:
+        if self.temperature != 0 or self.generator:
+            return SOFT_SHARE
+        # Where V itself is an answer, many actions must reach states that noise alone would not.
+        is_large = system.has_equations and not fits_grid(system.actions)
+        if is_large or self._searches(system):
+            return SEARCH_SHARE
+        return PROPOSAL_SHARE * (system.actions.size == 1)
+
+    def _usual_bodies(self, system: System, step: float) -> Bodies:
+        usual = super()._usual_bodies(system, step)
+        is_large = self.direct and system.observation_size >= MANY_STATES
+        return usual.with_shortcuts() if is_large else usual
+
+    def _normalizer(self, system: System) -> Normalizer:
+        plain = super()._normalizer(system)
+        # The best choice may differ between neighbouring counts, as of a queue.
+        counts = () if isinstance(system.actions, Box) else system.counts
+        return Whitener(system.observation_size, plain.time, counts) if self.follows_data else plain
+
+    def _capacity(self, system: System, decisions: int) -> int:
+        kept = min(decisions, max(LEAST_ROWS, min(decisions // 2, MOST_ROWS)))
+        is_whole = self.replay_capacity or self.direct
+        return super()._capacity(system, decisions if is_whole else kept)
+
     def _row_bytes(self, system: System) -> int:
         # At most: a drift, the noises and two jumps.
         known = 4 * (3 + min(self.probes, system.observation_size)) * system.observation_size
         return super()._row_bytes(system) + self.generator * known
 
-    def _explorer(self, model: Model) -> Explorer | CorrelatedExplorer:
-        if (self._is_brisk() or model.behaviour) and model.actor_network is not None:
-            actor = model.actor_network.module
-            return CorrelatedExplorer(actor, self.correlation_time or 0.0, self.exploration_noise)
-        return Explorer(
-            model, self.random_share, self.exploration_noise, self.correlation_time or 0.0
-        )
+
+def _given(setting: float | None, default: float) -> float:
+    return default if setting is None else setting

@@ -84,10 +84,12 @@ class SingleCritic(WithActor):
         if name.startswith(("cheetah", "walker", "quadruped", "humanoid")):
             paper["discount_rate"] = -math.log(0.99 if humanoid else 0.98) / step
         plain = ("decay", "normalize", "duration_sampling", "layer_norm", "shared_noise")
-        presets = super().presets(env) | {"paper": paper | dict.fromkeys(plain, False)}
+        return super().presets(env) | {"paper": paper | dict.fromkeys(plain, False)}
+
+    @classmethod
+    def for_users(cls) -> dict[str, Any]:
         # A backup is a mean over transitions, and a user's durations may depend on the outcome.
-        presets["own"]["duration_sampling"] = cls.target == "flow"
-        return presets
+        return super().for_users() | {"duration_sampling": cls.target == "flow"}
 
     @classmethod
     def for_logs(cls) -> dict[str, Any]:

@@ -53,7 +53,9 @@ def train(
             env = env or saving.load_env(algorithm)
         algorithm, usual = start.algorithm, saving.reading_options(start.environment)
     require_known("algorithm", algorithm, hamflow.algorithms.ALGORITHMS)
-    kind = hamflow.algorithms.ALGORITHMS[algorithm]
+    kind = (
+        hamflow.algorithms.ALGORITHMS[algorithm] if isinstance(start, str) else type(start.settings)
+    )
     _require_known_flags(settings, kind, own_flags)
     if wants_help and not (isinstance(env, str) and ":" not in env and "reward_is" not in flags):
         tyro.cli(kind, args=["--help"], prog=f"hamflow train {algorithm}")

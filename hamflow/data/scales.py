@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-import torch
 from tensordict import TensorDictBase
-from torch import Tensor
 
 from hamflow import keys
 from hamflow.errors import SettingError
@@ -26,14 +24,13 @@ class Scales:
     """The mean lump paid at the horizon."""
     reward_spread: float
     """How much the reward rate varies. V varies by about this times `lookahead`."""
-    growth: tuple[float, ...] = ()
-    """Where rewards grow as exp(c + w·observation): c and then w. The sizes above are in units of
-    that."""
+    deadline: float | None = None
+    """Without a `horizon`, the time at which every episode was seen to terminate, if they did."""
 
     @property
     def lookahead(self) -> float:
         """How far ahead rewards matter, in time units: 1/β, shortened by a horizon."""
-        return _lookahead(self.discount_rate, self.horizon)
+        return _lookahead(self.discount_rate, self.horizon or self.deadline)
 
     @property
     def correction_share(self) -> float:
@@ -49,31 +46,27 @@ class Scales:
         transitions: TensorDictBase,
         discount_rate: float,
         horizon: float | None = None,
-        exponential: bool = False,
+        deadline: float | None = None,
     ) -> Self:
         """Read the scales from a batch of transitions."""
         duration, reward, lump, ended = (
             transitions.get(("next", key)).double().flatten()
             for key in (keys.DURATION, keys.REWARD, keys.LUMP, keys.TERMINATED)
         )
-        growth: tuple[float, ...] = ()
-        if exponential:
-            growth, unit = _growth(transitions.get(keys.OBSERVATION), reward / duration)
-            reward, lump = reward / unit, lump / unit
+        lookahead = _lookahead(discount_rate, horizon or deadline)
         time = duration.sum().item()
         terminal_mean = ((lump * ended).sum() / ended.sum().clamp(min=1)).item()
         mean = (reward - terminal_mean * ended).sum().item() / time
         variance = (duration * ((reward - lump) / duration - mean).square()).sum() / time
         surprise = lump - terminal_mean * ended
-        variance += surprise.square().sum() / (time * _lookahead(discount_rate, horizon))
+        variance += surprise.square().sum() / (time * lookahead)
         if not horizon:
             # An early end forfeits the mean reward, and in a task of survival nothing else varies.
-            lookahead = _lookahead(discount_rate, horizon)
             forfeit = (terminal_mean / lookahead - mean) ** 2
             variance += forfeit * min(1.0, ended.sum().item() * lookahead / time)
         spread = max(math.sqrt(variance), 1e-4 * abs(mean)) or 1.0
         return cls(
-            time / len(duration), discount_rate, horizon, mean, terminal_mean, spread, growth
+            time / len(duration), discount_rate, horizon, mean, terminal_mean, spread, deadline
         )
 
 
@@ -86,18 +79,15 @@ def require_finite_value(discount_rate: float, horizon: float | None) -> None:
         )
 
 
-def _growth(observation: Tensor, rate: Tensor) -> tuple[tuple[float, ...], Tensor]:
-    """The least squares of log |rate| on the observation, and their exponential in each row."""
-    if rate.min() < 0 < rate.max() or not rate.any():
+def require_rate(discount_rate: float, mean_duration: float) -> None:
+    """Refuse what looks like a factor γ for each step, and as a rate would leave no future."""
+    if 0.9 <= discount_rate < 1 and discount_rate * mean_duration > 0.5:
         raise SettingError(
-            f"exponential needs rewards of one sign, but their rate runs from {rate.min():.3g} to"
-            f" {rate.max():.3g}. Take out any constant that was added to them, or leave it off."
+            f"discount_rate is {discount_rate}, so rewards matter for only {1 / discount_rate:.3g}"
+            f" ahead, and a decision lasts {mean_duration:.3g}. It is a rate per unit of time, not"
+            f" the factor γ. For γ = {discount_rate} a decision, pass discount_rate="
+            f"{-math.log(discount_rate) / mean_duration:.3g}; to look no further ahead, pass 1."
         )
-    inputs = torch.nn.functional.pad(observation.reshape(len(rate), -1).double(), (1, 0), value=1.0)
-    paid = rate != 0
-    slopes = inputs[paid].pinverse() @ rate[paid].abs().log()
-    slopes[0] = -(inputs[:, 1:] @ slopes[1:]).mean()
-    return tuple(slopes.tolist()), (inputs @ slopes).exp()
 
 
 def _lookahead(discount_rate: float, horizon: float | None) -> float:

@@ -40,6 +40,8 @@ class Simulator(Resumable, ABC):
     """How long an episode lasts at most, in time units."""
     horizon: float | None = None
     """When the problem ends for certain, if it does."""
+    common_end: float | None = None
+    """Without a horizon, when its episodes were all seen to terminate, if they did."""
     layout: Layout | None = None
     """The form in which the user has an observation, unless that is a vector."""
     most_lanes: int | None = None
@@ -48,8 +50,10 @@ class Simulator(Resumable, ABC):
     """Where it takes its actions."""
     keeps_time = False
     """Whether it chooses how long each hold lasts, whatever the clock asks."""
-    is_event_driven = False
-    """Whether those durations vary as much as the waits between random events do."""
+    has_impacts = False
+    """Whether its paths have kinks, as at contacts, across which nothing can be extrapolated."""
+    reward_spread = 0.0
+    """How much the reward rate varies, where that is known and random actions would not show it."""
     is_resumable = True
     """Whether its `snapshot` is all of its state."""
 

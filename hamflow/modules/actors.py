@@ -81,10 +81,7 @@ class SquashedGaussian(nn.Module):
 
     def mode(self, observation: Tensor) -> Tensor:
         """The action without noise."""
-        mean = self._gaussian(observation)[0]
-        # A recorded or exported policy cannot call back into Python.
-        squash = _ReturningTanh.apply if torch.is_grad_enabled() else torch.tanh
-        return self._placed(observation, squash(mean))
+        return self._squashed(observation, self._gaussian(observation)[0])
 
     def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         """The log-density of a given action within the bounds, in the user's units."""
@@ -102,6 +99,11 @@ class SquashedGaussian(nn.Module):
             return self.scale.low, self.scale.high
         return self.support.bounds(observation, self.scale)
 
+    def _squashed(self, observation: Tensor, raw: Tensor) -> Tensor:
+        # A recorded or exported policy cannot call back into Python.
+        squash = _ReturningTanh.apply if torch.is_grad_enabled() else torch.tanh
+        return self._placed(observation, squash(raw))
+
     def _placed(self, observation: Tensor, unit: Tensor) -> Tensor:
         return torch.lerp(*self._bounds(observation), (unit + 1) / 2)
 
@@ -112,3 +114,16 @@ class SquashedGaussian(nn.Module):
 
     def _log_prob(self, raw: Tensor, noise: Tensor, log_deviation: Tensor) -> Tensor:
         return squashed_log_prob(raw, noise, log_deviation) - self.scale.radius.log().sum()
+
+
+class TwoProposals(SquashedGaussian):
+    """A deterministic actor with two answers, which begin on opposite sides of the box.
+
+    Each climbs its own peak of q, and q chooses between them. One smooth network could neither
+    leave a lower peak nor jump from one to the other where the best action does.
+    """
+
+    def mode(self, observation: Tensor) -> Tensor:
+        """`[2, rows, size]`."""
+        first, second = self.body(observation).chunk(2, -1)
+        return self._squashed(observation, torch.stack([first - 0.5, second + 0.5]))

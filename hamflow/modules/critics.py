@@ -21,45 +21,16 @@ class Baseline(nn.Module):
     def __init__(self, scales: Scales) -> None:
         super().__init__()
         self.discount_rate, self.horizon = scales.discount_rate, scales.horizon
+        self.lookahead = scales.lookahead
         # As tensors, measured scales stay out of compiled code, which every seed can then reuse.
         self.register_buffer("means", torch.tensor([scales.reward_mean, scales.terminal_mean]))
 
     def forward(self, observation: Tensor) -> Tensor:
         rate, lump = self.means.chunk(2)
         if self.horizon is None:
-            return rate / self.discount_rate
+            return rate * self.lookahead
         left, beta = self.horizon - observation[..., -1:], self.discount_rate
         return rate * rates.hold_weight(left, beta) + lump * rates.discount(left, beta)
-
-
-class Growth(nn.Module):
-    """exp(c + w·observation), `[..., 1]`, for `Scales.growth`."""
-
-    slopes: Tensor
-
-    def __init__(self, growth: tuple[float, ...]) -> None:
-        super().__init__()
-        self.register_buffer("slopes", torch.tensor(growth))
-
-    def forward(self, observation: Tensor) -> Tensor:
-        exponent = self.slopes[0] + (observation * self.slopes[1:]).sum(-1, keepdim=True)
-        return exponent.clamp(-30, 30).exp()
-
-
-class Grown(nn.Module):
-    """A network of V or of q that answers in units of `Growth`."""
-
-    def __init__(self, network: nn.Module, growth: Growth) -> None:
-        super().__init__()
-        self.network, self.growth = network, growth
-
-    def forward(self, observation: Tensor, *action: Tensor) -> tuple[Tensor, ...]:
-        unit = self.growth(_unexpanded(observation, observation.ndim - 1))
-        return tuple(unit * head for head in self.network(observation, *action))
-
-    def table(self, observation: Tensor, actions: Tensor, correction_share: float) -> Tensor:
-        assert isinstance(self.network, RateNetwork)
-        return self.growth(observation) * self.network.table(observation, actions, correction_share)
 
 
 class ValueNetwork(nn.Module):
@@ -134,6 +105,7 @@ class RateNetwork(nn.Module):
     is linear in the drift. Searching K actions in B states then costs B + K network passes, not BK.
     """
 
+    heads = 2
     scales: Tensor
 
     def __init__(
@@ -148,22 +120,23 @@ class RateNetwork(nn.Module):
         self.features = (
             BoxFeatures(actions) if isinstance(actions, Box) else ChoiceFeatures(actions.size)
         )
-        outputs = 2 * self.features.size
+        outputs = self.heads * self.features.size
         self.body = nn.Sequential(normalizer, body(normalizer.size, outputs))
         self.register_buffer("scales", torch.tensor([scale, correction_scale]))
 
-    def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        weights = self.body(_unexpanded(observation, observation.ndim - 1)).chunk(2, -1)
-        features = self.features(_unexpanded(action, observation.ndim - 1)).to(weights[0].dtype)
-        rate, correction = (
-            (scale * _dot(head, features)).expand(observation.shape[:-1]).unsqueeze(-1)
-            for scale, head in zip(self.scales, weights, strict=True)
-        )
-        return rate, correction
+    def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, ...]:
+        rate, correction = self._heads(observation, action)
+        return self.scales[0] * rate, self.scales[1] * correction
+
+    def _heads(self, observation: Tensor, action: Tensor) -> list[Tensor]:
+        weights = self.body(unexpanded(observation, observation.ndim - 1)).chunk(self.heads, -1)
+        features = self.features(unexpanded(action, observation.ndim - 1)).to(weights[0].dtype)
+        rows = observation.shape[:-1]
+        return [_dot(head, features).expand(rows).unsqueeze(-1) for head in weights]
 
     def table(self, observation: Tensor, actions: Tensor, correction_share: float) -> Tensor:
         """q plus a share of its correction, `[rows, actions]`, for every pair of the two."""
-        weights, correction = self.body(observation).chunk(2, -1)
+        weights, correction, *_ = self.body(observation).chunk(self.heads, -1)
         weights = weights * self.scales[0]
         if correction_share:
             weights = weights + correction * (correction_share * self.scales[1])
@@ -203,7 +176,7 @@ def _side_by_side(
     return torch.cat([network.normalizer(observation), unit], -1)
 
 
-def _unexpanded(tensor: Tensor, batch_dims: int) -> Tensor:
+def unexpanded(tensor: Tensor, batch_dims: int) -> Tensor:
     """Undo `expand` along the batch axes, so that nothing is computed twice."""
     for axis in range(batch_dims):
         if tensor.stride(axis) == 0 and tensor.shape[axis] > 1:

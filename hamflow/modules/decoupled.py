@@ -1,6 +1,7 @@
 """Separate networks for V and q, and a way to find the best action."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
@@ -10,9 +11,9 @@ from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.behaviour import Behaviour
-from hamflow.modules.critics import Grown, Growth, JointRateNetwork, RateNetwork, ValueNetwork
+from hamflow.modules.critics import JointRateNetwork, RateNetwork, ValueNetwork
 from hamflow.modules.grid import ActionGrid
-from hamflow.modules.layers import Body
+from hamflow.modules.layers import Body, Shortcut
 from hamflow.modules.model import Model
 from hamflow.modules.observations import Normalizer
 from hamflow.modules.support import Support
@@ -32,6 +33,11 @@ class Bodies:
     """V's network answers in units of the reward's spread times this."""
     joint: bool
     """Whether q is one network of the state and the action, where an actor finds the best."""
+
+    def with_shortcuts(self) -> "Bodies":
+        """The same layers, with a direct path from their inputs and the squares of those."""
+        critic, actor = (partial(Shortcut, body=body) for body in (self.critic, self.actor))
+        return replace(self, critic=critic, actor=actor)
 
 
 class DecoupledModel(Model):
@@ -57,8 +63,23 @@ class DecoupledModel(Model):
     ) -> None:
         super().__init__(normalizer, actions, temperature, behaviour)
         self.policy_correction = policy_correction
-        spread, share = scales.reward_spread, corrected * scales.correction_share
-        value: nn.Module
+        share = corrected * scales.correction_share
+        self.value_network, self.rate_network = self._networks(scales, bodies, share, search)
+        self.actor_network = None
+        if search:
+            self.grid = ActionGrid(actions)
+            self.fine_grid = ActionGrid(actions, FINE_NODES.get(actions.size))
+        elif isinstance(actions, Box):
+            actor = self._actor(bodies.actor(normalizer.size, 2 * actions.size), actions)
+            self.actor_network = TensorDictModule(
+                actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]
+            )
+
+    def _networks(
+        self, scales: Scales, bodies: Bodies, share: float, search: bool
+    ) -> tuple[TensorDictModule, TensorDictModule]:
+        """Those of V and q. `share` is the size of a correction, relative to what it corrects."""
+        normalizer, spread, actions = self.normalizer, scales.reward_spread, self.actions
         value = ValueNetwork(normalizer, scales, spread * bodies.value_time, share, bodies.critic)
         rate: nn.Module
         if bodies.joint and isinstance(actions, Box) and not search:
@@ -67,30 +88,18 @@ class DecoupledModel(Model):
             )
         else:
             rate = RateNetwork(normalizer, actions, spread, share * spread, bodies.critic)
-        self.growth = Growth(scales.growth) if scales.growth else None
-        if self.growth is not None:
-            value, rate = Grown(value, self.growth), Grown(rate, self.growth)
-        self.value_network = TensorDictModule(
-            value, [keys.OBSERVATION], [keys.VALUE, keys.VALUE_CORRECTION]
+        inputs = [keys.OBSERVATION, keys.ACTION]
+        return (
+            TensorDictModule(value, inputs[:1], [keys.VALUE, keys.VALUE_CORRECTION]),
+            TensorDictModule(rate, inputs, [keys.RATE, keys.RATE_CORRECTION]),
         )
-        self.rate_network = TensorDictModule(
-            rate, [keys.OBSERVATION, keys.ACTION], [keys.RATE, keys.RATE_CORRECTION]
-        )
-        self.actor_network = None
-        if search:
-            self.grid = ActionGrid(actions)
-            self.fine_grid = ActionGrid(actions, FINE_NODES.get(actions.size))
-        elif isinstance(actions, Box):
-            body = bodies.actor(normalizer.size, 2 * actions.size)
-            actor = SquashedGaussian(
-                nn.Sequential(normalizer, body),
-                actions,
-                stochastic=temperature.soft,
-                support=self.support,
-            )
-            self.actor_network = TensorDictModule(
-                actor, [keys.OBSERVATION], [keys.ACTION, keys.LOG_PROB]
-            )
+
+    def _actor(self, body: nn.Module, box: Box) -> SquashedGaussian:
+        layers = nn.Sequential(self.normalizer, body)
+        return SquashedGaussian(layers, box, stochastic=self.alpha.soft, support=self.support)
+
+    def _rates(self, observation: Tensor, action: Tensor) -> tuple[Tensor, ...]:
+        return self.rate_network.module(observation, action)
 
     @property
     def penalty(self) -> Support | None:
@@ -107,7 +116,7 @@ class DecoupledModel(Model):
         return (value + correction).squeeze(-1)
 
     def advantage_rate(self, observation: Tensor, action: Tensor) -> Tensor:
-        rate, correction = self.rate_network.module(observation, action)
+        rate, correction, *_ = self._rates(observation, action)
         return (rate + correction).squeeze(-1)
 
     def sample(self, observation: Tensor) -> Tensor:
@@ -128,7 +137,7 @@ class DecoupledModel(Model):
         return rates if self.penalty is None else rates - self.penalty(observation)
 
     def _policy_rate(self, observation: Tensor, action: Tensor) -> Tensor:
-        rate, correction = self.rate_network.module(observation, action)
+        rate, correction, *_ = self._rates(observation, action)
         if self.policy_correction:
             rate = rate + self.policy_correction * correction
         if self.penalty is not None:

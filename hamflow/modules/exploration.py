@@ -1,7 +1,9 @@
 """Policies that collect training data."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
@@ -10,55 +12,102 @@ from torch import Tensor, nn
 from hamflow import keys
 from hamflow.actions import ActionSet, Box
 from hamflow.modules.actors import SquashedGaussian
-from hamflow.modules.model import Model
+from hamflow.modules.model import FINEST_GRAIN, Model
 from hamflow.modules.policy import Policy, Repeated
 from hamflow.resumable import Resumable
 
-MOST_RECORDED_ROWS = 128
+CALM_LEVELS = 0.3
+"""This share of episodes explores below the model's grain, and shows where its policy goes."""
+WIDE_LEVELS = 0.1
+"""This share goes beyond the actions' reach, so that a narrow one hides nothing."""
+GOLDEN_STEP = (5**0.5 - 1) / 2
+"""Steps of this size through the levels from 0 to 1 cover them evenly, even in one lane."""
 
 
 class Explorer(Resumable, TensorDictModuleBase):
-    """Takes a uniform action with probability `random_share`, and otherwise the model's.
+    """Follows the model, finely in some episodes and wildly in others.
 
-    To a continuous action of the model it adds Gaussian noise, whose deviation is `noise` times
-    half the range. Each such draw is kept for `correlation_time` on average.
+    Continuous actions get Gaussian noise of up to `noise` half ranges. On average `random_share` of
+    the actions are uniform, and all of the first `warmup`. A draw is kept for one to two
+    `correlation_time`s, and `keys.NEW_DRAW` marks the next. A window then has one draw throughout,
+    so its first action's q carries the whole cost of exploring, and V none.
     """
 
-    saved = ("uniform", "is_uniform", "shift")
+    saved = ("warmup", "level", "left", "uniform", "is_uniform", "shift", "was_best")
+    was_best: np.ndarray
 
     def __init__(
-        self, model: Model, random_share: float, noise: float, correlation_time: float = 0.0
+        self,
+        model: Model,
+        random_share: float,
+        noise: float,
+        correlation_time: float = 0.0,
+        warmup: int = 0,
     ) -> None:
         super().__init__()
-        self.in_keys, self.out_keys = [keys.OBSERVATION, keys.DURATION], [keys.ACTION]
+        self.in_keys = [keys.OBSERVATION, keys.DURATION]
+        self.out_keys = [keys.ACTION, keys.NEW_DRAW]
         self.model, self.random_share, self.noise = model, random_share, noise
-        self.correlation_time = correlation_time
-        self.uniform = model.actions.random(1, torch.Generator())
-        self.out_keys += [keys.NEW_DRAW] if correlation_time else []
-        self.is_uniform, self.shift = torch.tensor([False]), torch.zeros(())
+        self.correlation_time, self.warmup = correlation_time, warmup
+        self._allocate(0)
         self._act = Repeated(Policy(model, for_user=False))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, actions = tensordict.get(keys.OBSERVATION), self.model.actions
-        keep = _keeper(tensordict.get(keys.DURATION), self.correlation_time)
-        self.uniform = keep(self.uniform, actions.random(len(observation)))
-        self.is_uniform = keep(self.is_uniform, torch.rand(len(observation)) < self.random_share)
-        action = self._best(observation)
+        # Among a few dozen lanes, NumPy's small operations take a third of the time of torch's.
+        is_new = self._renew(tensordict.get(keys.DURATION).cpu().numpy()[:, 0])
+        best = self._act(observation).detach().cpu().numpy()
         if isinstance(actions, Box):
-            self.shift = keep(self.shift, torch.randn(action.shape))
-            low, high = action.new_tensor([actions.low, actions.high])
-            action = (action + self.noise * (high - low) / 2 * self.shift).clamp(low, high)
-        action = _choose(self.is_uniform[:, None], self.uniform, action)
-        if self.correlation_time:
-            new = torch.ones(len(action), 1, dtype=torch.bool)
-            tensordict.set(keys.NEW_DRAW, keep(~new, new))
-        return tensordict.set(keys.ACTION, action)
+            action = self._continuous(best, actions, is_new[:, None])
+        else:
+            action = self._discrete(best, is_new)
+            # A held choice that stops being the best must not pass for it, nor the reverse.
+            is_best = action == best
+            is_new, self.was_best = is_new | (is_best != self.was_best), is_best
+        self.warmup = max(0, self.warmup - len(best))
+        tensordict.set(keys.NEW_DRAW, torch.from_numpy(is_new[:, None]).to(observation.device))
+        return tensordict.set(keys.ACTION, torch.from_numpy(action).to(observation.device))
 
-    def _best(self, observation: Tensor) -> Tensor:
-        if len(observation) > MOST_RECORDED_ROWS:
-            rows = (~self.is_uniform).nonzero().squeeze(-1)
-            return self.uniform.index_put((rows,), self.model.act(observation[rows]))
-        return self._act(observation)
+    def _allocate(self, lanes: int) -> None:
+        self.level, self.left = np.linspace(0, 1, 2 * lanes + 1)[1::2], np.zeros(lanes)
+        self.uniform = self.model.actions.random(lanes, torch.Generator()).numpy()
+        self.shift = np.zeros(self.uniform.shape)
+        self.is_uniform, self.was_best = np.zeros(lanes, bool), np.zeros(lanes, bool)
+
+    def _renew(self, last_hold: np.ndarray) -> np.ndarray:
+        """Which lanes are due a new draw. Those decide whether it is a uniform action."""
+        if len(self.level) != len(last_hold):
+            self._allocate(len(last_hold))
+        # An episode's first decision has no last hold.
+        begins, left = last_hold == 0, self.left - last_hold
+        is_new = begins | (left <= 0)
+        chance, span = torch.rand(2, len(left)).numpy()
+        self.level = (self.level + GOLDEN_STEP * begins) % 1
+        self.left = np.where(is_new, (1 + span) * self.correlation_time, left)
+        share = 1.0 if self.warmup else _uneven(self.random_share, self.level)
+        self.is_uniform = np.where(is_new, chance < share, self.is_uniform)
+        return is_new
+
+    def _discrete(self, best: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+        self.uniform = np.where(is_new, self.model.actions.random(len(best)).numpy(), self.uniform)
+        return np.where(self.is_uniform, self.uniform, best)
+
+    def _continuous(self, best: np.ndarray, box: Box, is_new: np.ndarray) -> np.ndarray:
+        reach, grain = self.model.resolution()
+        reach = reach ** np.minimum(1, 0.5 + (1 - self.level[:, None]) / WIDE_LEVELS / 2)
+        knots = np.log([FINEST_GRAIN, grain, 1])
+        size = np.exp(np.interp(self.level, [0, CALM_LEVELS, 1], knots))[:, None]
+        shift = size * (self.noise / 2) * np.subtract(box.high, box.low)
+        self.shift = np.where(is_new, shift * torch.randn(best.shape).numpy(), self.shift)
+        self.uniform = np.where(is_new, box.random(len(best)).numpy(), self.uniform)
+        shift = reach * np.where(self.is_uniform[:, None], self.uniform - best, self.shift)
+        return (best + shift).clip(box.low, box.high).astype(np.float32)
+
+
+def _uneven(mean: float, level: np.ndarray) -> np.ndarray:
+    """Chances with that `mean`, which grow geometrically with a `level` from 0 to 1."""
+    size, usual = FINEST_GRAIN ** (1 - level), (FINEST_GRAIN - 1) / math.log(FINEST_GRAIN)
+    return mean * size / usual if mean <= usual else 1 - (1 - size) * (1 - mean) / (1 - usual)
 
 
 class _Driven(nn.Module):

@@ -44,28 +44,32 @@ def relu_mlp(inputs: int, outputs: int, widths: Sequence[int], *, norm: bool) ->
     return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
 
 
-class Ripples(nn.Module):
-    """Puts sines and cosines of each input beside it, for kinks between near values."""
+def smooth_mlp(
+    inputs: int, outputs: int, width: int, depth: int, gated: bool = False
+) -> nn.Sequential:
+    """Normalised layers, of SiLU or `gated`, and a last layer that starts near zero."""
+    layers: list[nn.Module] = []
+    units = width * (1 + gated)
+    for fan_in in [inputs] + [width] * (depth - 1):
+        layers += [nn.Linear(fan_in, units), nn.LayerNorm(units), Gate() if gated else nn.SiLU()]
+    head = nn.Linear(width, outputs)
+    with torch.no_grad():
+        head.weight.mul_(0.05)
+        head.bias.zero_()
+    return nn.Sequential(*layers, head)
 
-    waves: Tensor
 
-    def __init__(self, octaves: int) -> None:
+class Gains(nn.Module):
+    """Multiplies each input by a factor that is set, not learned."""
+
+    factors: Tensor
+
+    def __init__(self, size: int, factor: float) -> None:
         super().__init__()
-        self.register_buffer("waves", 2.0 ** torch.arange(1, octaves + 1))
+        self.register_buffer("factors", torch.full([size], factor))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        angles = (inputs.unsqueeze(-1) * self.waves).flatten(-2)
-        return torch.cat([inputs, angles.sin() / 2, angles.cos() / 2], -1)
-
-
-def rippled(inputs: int, outputs: int, body: Body, octaves: int) -> nn.Sequential:
-    """`body` after `Ripples`."""
-    return nn.Sequential(Ripples(octaves), body(inputs * (1 + 2 * octaves), outputs))
-
-
-def levelled(inputs: int, outputs: int, body: Body) -> nn.Sequential:
-    """`body`, made to level off a few deviations out."""
-    return nn.Sequential(nn.Softsign(), body(inputs, outputs))
+        return self.factors * inputs
 
 
 class Shortcut(nn.Module):

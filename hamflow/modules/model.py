@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 
@@ -10,6 +11,9 @@ from hamflow.modules.behaviour import Behaviour
 from hamflow.modules.observations import Normalizer
 from hamflow.modules.support import Support
 from hamflow.modules.temperature import Temperature
+
+FINEST_GRAIN = 0.03
+"""The calmest episodes explore this much, as a share of the wildest."""
 
 
 class Model(nn.Module, ABC):
@@ -37,6 +41,11 @@ class Model(nn.Module, ABC):
     def temperature(self) -> float:
         """α, in reward per unit of time. It is 0 where the policy is deterministic."""
         return self.alpha().item()
+
+    def resolution(self) -> tuple[np.ndarray, float]:
+        """The share of each action's range that matters, and the grain: the finest noise whose
+        effect shows, as a share of the wildest."""
+        return np.ones(1), FINEST_GRAIN
 
     @abstractmethod
     def act(self, observation: Tensor) -> Tensor:

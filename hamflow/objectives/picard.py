@@ -9,9 +9,14 @@ from hamflow import flow, hamiltonians, rates
 from hamflow.actions import ActionSet
 from hamflow.errors import SettingError, require_positive
 from hamflow.modules.grid import ActionGrid
+from hamflow.modules.picard import FactoredRate, NearPolicyRate
 from hamflow.modules.temperature import Temperature
 from hamflow.objectives.generator import exact_rate
 from hamflow.objectives.timed import TimedLoss, mean_squares, read, value_report
+
+LEAST_SCALE = 0.03
+"""No error counts in smaller units than this share of the typical rate."""
+SCALE_WEIGHT = 0.1
 
 
 class PicardLoss(TimedLoss):
@@ -25,6 +30,11 @@ class PicardLoss(TimedLoss):
     Sample transitions with `DurationSampler`, and move V̄ with TorchRL's `SoftUpdate` at a rate
     whose product with `flow_step` is at most the mean duration. The outputs are `loss_value`,
     `loss_rate` and, with an actor, `loss_actor`; each moves only its own network.
+
+    Two keys are optional. If q's network writes `error_scale`, `loss_scale` fits that to the size
+    of q̂ − q, and errors and the actor's gain are divided by it. It does not depend on how a
+    transition turned out, so the solution stays the same. If q's network reads `policy_action`, it
+    gets the action of a slowly following actor.
 
     Args:
         value_network: Reads `observation`, and writes `state_value` and, for Richardson,
@@ -45,9 +55,8 @@ class PicardLoss(TimedLoss):
             but is not monotone.
         reward_scale: The typical spread of the reward rate. The losses are in units of it.
         literal: Fit q itself to Richardson's estimate, and leave the residual out. It can diverge.
-        focus: Weigh errors down in states whose V is far below that of most in the batch.
-        growth: A module from observations to `[rows, 1]`, in units of which errors count.
         penalty: A module from observations to `[rows, nodes]`, taken from q in the search.
+        anchored: Whether there is a horizon, near which errors must keep their weight.
     """
 
     value_network: TensorDictModule
@@ -75,21 +84,29 @@ class PicardLoss(TimedLoss):
         direct: bool = False,
         reward_scale: float = 1.0,
         literal: bool = False,
-        focus: bool = False,
-        growth: nn.Module | None = None,
         penalty: nn.Module | None = None,
+        anchored: bool = False,
     ) -> None:
         super().__init__(discount_rate, richardson and not generator, temperature, reward_scale)
         require_positive("flow_step", flow_step)
-        self.literal, self.focus, self.generator = literal, focus, generator
+        self.literal, self.generator = literal, generator
         self.direct = generator and direct
-        self.growth, self.penalty = growth, penalty
+        self.penalty, self.anchored = penalty, anchored
+        self.learns_scale = self.tensor_keys.error_scale in rate_network.out_keys
+        if isinstance(
+            network := getattr(rate_network, "module", None), FactoredRate | NearPolicyRate
+        ):
+            # A view, because these networks' unit follows the data.
+            self.reward_scale = network.scales[0]
+        self.follows_actor = self.tensor_keys.policy_action in rate_network.in_keys
         self.register_buffer("flow_step", torch.tensor(float(flow_step)))
         self.convert_to_functional(value_network, "value_network", create_target_params=True)
         self.convert_to_functional(rate_network, "rate_network")
         self.grid = None
         if actor_network is not None:
-            self.convert_to_functional(actor_network, "actor_network")
+            self.convert_to_functional(
+                actor_network, "actor_network", create_target_params=self.follows_actor
+            )
         elif actions is not None:
             self.grid = ActionGrid(actions)
         else:
@@ -113,18 +130,21 @@ class PicardLoss(TimedLoss):
             elif holds.has_midpoints:
                 estimates[0] += holds.correction(old[0], torch.zeros_like(old[0]))
 
-        pairs = self.grid.pairs(observation) if self.grid else (observation.unsqueeze(1),)
-        # Taken as a slice of the grid's states, it shares the grid's network pass once compiled.
-        taken = self._rates(
-            self.rate_network_params, pairs[0].narrow(1, 0, 1), action.unsqueeze(1), heads
-        )
-        residuals = [estimate - rate[:, 0] for estimate, rate in zip(estimates, taken, strict=True)]
-        weight = _nearness_to_best(old[0][0]) if self.focus else 1.0
-        unit = 1.0 if self.growth is None else self.growth(observation)[:, 0]
-        weight = weight / unit
-        losses = {
-            "loss_rate": mean_squares([weight * each for each in residuals]) / self.reward_scale**2
-        }
+        own = self._own_action(observation)
+        if self.grid:
+            pairs = self.grid.pairs(observation)
+            # As a slice of the grid's states, it shares the grid's network pass once compiled.
+            inputs = pairs[0].narrow(1, 0, 1), action.unsqueeze(1)
+            *taken, scale = (
+                x[:, 0] for x in self._rates(self.rate_network_params, *inputs, None, heads)
+            )
+        else:
+            *taken, scale = self._rates(self.rate_network_params, observation, action, own, heads)
+        residuals = [estimate - rate for estimate, rate in zip(estimates, taken, strict=True)]
+        weight = self._weight(scale, old[0][0], observation)
+        losses = {"loss_rate": mean_squares([weight * each for each in residuals])}
+        if self.learns_scale:
+            losses["loss_scale"] = self._scale_loss(scale, residuals[0].detach())
 
         if self.direct:
             # The generator knows nothing of the end. V pays there for what V̄ gets wrong about it.
@@ -136,8 +156,12 @@ class PicardLoss(TimedLoss):
         if self.direct:
             held = self.temperature().expand_as(held)
         if self.grid is None:
-            speeds, log_prob = self._by_actor(observation, held, heads)
-            losses["loss_actor"] = -(speeds[0] / unit).mean() / self.reward_scale
+            speeds, log_prob, scale = self._by_actor(observation, own, held, heads)
+            losses["loss_actor"] = -(speeds[0] / self._unit(scale, observation)).mean()
+            if speeds[0].ndim == 2:
+                # Every proposal climbs, and the flow follows the better one.
+                is_second = speeds[0][0] < speeds[0][1]
+                speeds = [torch.where(is_second, each[1], each[0]) for each in speeds]
         else:
             speeds, log_prob = self._on_grid(self.grid, pairs, held, heads)
         if self.temperature.target_entropy is not None:
@@ -152,8 +176,46 @@ class PicardLoss(TimedLoss):
                 old[head][0], speed if self.literal else speed + residual, step
             )
             errors.append(weight * (values[head] - target.detach()) / step)
-        losses["loss_value"] = mean_squares(errors) / self.reward_scale**2
+        losses["loss_value"] = mean_squares(errors)
         return TensorDict(losses | value_report(values[0]))
+
+    @torch.no_grad()
+    def estimate(self, batch: TensorDictBase) -> Tensor:
+        """The plain estimates q̂ that a flat batch gives under V̄."""
+        if self.direct:
+            return self._exact(batch)
+        holds = self._holds(batch)
+        return holds.plain(self._values(self.target_value_network_params, holds.points[:2], 1)[0])
+
+    def _unit(self, scale: Tensor, observation: Tensor) -> Tensor:
+        """What an action's gain counts in."""
+        return scale.detach().clamp(min=LEAST_SCALE * self.reward_scale)
+
+    def _weight(self, scale: Tensor, value: Tensor, observation: Tensor) -> Tensor:
+        """The factor on errors. Every row then pulls about as hard, however large its own are."""
+        if not self.learns_scale:
+            return 1 / scale
+        if self.anchored:
+            # Errors are largest where the horizon is near, but V has no other hold on its level.
+            # So only a state that is worse than most may count for less than the usual one.
+            below = value.amax() - value + self.reward_scale * self.flow_step
+            below = below / below.log().mean().exp()
+            scale = torch.minimum(scale, self.reward_scale * (1 + below) / 2)
+        return torch.rsqrt(self._unit(scale, observation) * self.reward_scale)
+
+    def _scale_loss(self, scale: Tensor, residual: Tensor) -> Tensor:
+        """The likelihood of a heavy-tailed size, in which one wild residual counts for little."""
+        size = residual.abs() + LEAST_SCALE / 10 * self.reward_scale
+        surprise = 5 * torch.log(1 + size / (4 * scale)) + (scale / self.reward_scale).log()
+        return SCALE_WEIGHT * surprise.mean()
+
+    @torch.no_grad()
+    def _own_action(self, observation: Tensor) -> Tensor | None:
+        if not self.follows_actor:
+            return None
+        params = self.target_actor_network_params
+        with params.to_module(self.actor_network, preserve_module_state=False):
+            return self.actor_network.module.mode(observation)
 
     def _exact(self, batch: TensorDictBase) -> Tensor:
         def value(observation: Tensor) -> Tensor:
@@ -164,7 +226,7 @@ class PicardLoss(TimedLoss):
 
     @torch.no_grad()
     def _on_grid(
-        self, grid: ActionGrid, pairs: tuple[Tensor, ...], held: Tensor, heads: int
+        self, grid: ActionGrid, pairs: tuple[Tensor, Tensor], held: Tensor, heads: int
     ) -> tuple[list[Tensor], Tensor]:
         """H(q) and what the correction adds to it, and the policy's mean log-density."""
         alpha = self.temperature()
@@ -174,7 +236,7 @@ class PicardLoss(TimedLoss):
                 return grid.peak(rate)[0]
             return hamiltonians.soft(rate, temperature, grid.log_weight)
 
-        rate, *correction = self._rates(self.rate_network_params, pairs[0], pairs[1], heads)
+        rate, *correction, _ = self._rates(self.rate_network_params, *pairs, None, heads)
         if self.penalty is not None:
             rate = rate - self.penalty(pairs[0][:, 0])
         plain = hamiltonian(rate, held)
@@ -187,14 +249,16 @@ class PicardLoss(TimedLoss):
         return [plain, *(2 * (half - plain) for half in halfway)], log_prob
 
     def _by_actor(
-        self, observation: Tensor, held: Tensor, heads: int
-    ) -> tuple[list[Tensor], Tensor]:
-        """H(q) at the actor's action and what the correction adds to it, and its log-density."""
+        self, observation: Tensor, own: Tensor | None, held: Tensor, heads: int
+    ) -> tuple[list[Tensor], Tensor, Tensor]:
+        """At the actor's action: H(q) and what the correction adds to it, the log-density, and the
+        scale of errors."""
         action, log_prob = self._act(self.actor_network_params, observation)
-        rate, *correction = self._rates(self.rate_network_params.data, observation, action, heads)
+        fixed = self.rate_network_params.data
+        rate, *correction, scale = self._rates(fixed, observation, action, own, heads)
         plain = hamiltonians.sampled(rate, log_prob, held)
         added = (hamiltonians.sampled(d, log_prob, self.temperature() - held) for d in correction)
-        return [plain, *added], log_prob
+        return [plain, *added], log_prob, scale
 
     def _values(self, params: TensorDictBase, observation: Tensor, heads: int) -> list[Tensor]:
         outputs = self._run("value_network", params, observation)
@@ -202,18 +266,15 @@ class PicardLoss(TimedLoss):
         return [head.squeeze(-1) for head in read(outputs, names[:heads])]
 
     def _rates(
-        self, params: TensorDictBase, observation: Tensor, action: Tensor, heads: int
+        self,
+        params: TensorDictBase,
+        observation: Tensor,
+        action: Tensor,
+        own: Tensor | None,
+        heads: int,
     ) -> list[Tensor]:
-        outputs = self._run("rate_network", params, observation, action)
-        names = [self.tensor_keys.rate, self.tensor_keys.rate_correction]
-        return [head.squeeze(-1) for head in read(outputs, names[:heads])]
-
-
-def _nearness_to_best(value: Tensor) -> Tensor:
-    """A factor for the errors in each state, which falls as V lies far below the batch's best.
-
-    Errors grow with that distance, so a few lost episodes would take up the whole fit. A factor
-    that depends on the state alone does not move the solution.
-    """
-    below = value.amax() - value
-    return torch.rsqrt(1 + (below / (below.mean() + torch.finfo(value.dtype).tiny)).square())
+        """The heads of q, and then the scale of its errors."""
+        outputs = self._run("rate_network", params, observation, action, own)
+        found = read(outputs, [self.tensor_keys.rate, self.tensor_keys.rate_correction][:heads])
+        scale = outputs.get(self.tensor_keys.error_scale, self.reward_scale.expand_as(found[0]))
+        return [head.squeeze(-1) for head in (*found, scale)]

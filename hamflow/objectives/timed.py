@@ -36,6 +36,8 @@ class TimedLoss(LossModule):
         action_value: NestedKey = keys.ACTION_VALUE
         action_value_correction: NestedKey = keys.ACTION_VALUE_CORRECTION
         log_prob: NestedKey = keys.LOG_PROB
+        error_scale: NestedKey = keys.ERROR_SCALE
+        policy_action: NestedKey = keys.POLICY_ACTION
 
     default_keys = _AcceptedKeys
 
@@ -59,12 +61,19 @@ class TimedLoss(LossModule):
         """There is no TorchRL value estimator to pass the keys on to."""
 
     def _run(
-        self, name: str, params: TensorDictBase, observation: Tensor, action: Tensor | None = None
+        self,
+        name: str,
+        params: TensorDictBase,
+        observation: Tensor,
+        action: Tensor | None = None,
+        policy_action: Tensor | None = None,
     ) -> TensorDictBase:
         """The outputs of the network `name` under `params`."""
         inputs = TensorDict({self.tensor_keys.observation: observation})
         if action is not None:
             inputs.set(self.tensor_keys.action, action)
+        if policy_action is not None:
+            inputs.set(self.tensor_keys.policy_action, policy_action)
         network = getattr(self, name)
         with params.to_module(network, preserve_module_state=False):
             return network(inputs)

@@ -10,22 +10,6 @@ from hamflow.problems.task import LinearQuadratic, Task, through_time
 
 IMPACT, RISK, LEFTOVER = 0.1, 0.5, 10.0
 HORIZON = 1.0
-PICARD = {
-    "decisions": 4_000_000,
-    "updates": 24_000,
-    "learning_rate": 3e-3,
-    "random_share": 0.1,
-    "exploration_noise": 0.15,
-    "batch_size": 512,
-    "lanes": 512,
-    "replay_capacity": 400_000,
-    "reward_scale": 2.0,
-    "focus": True,
-    "time_features": "deadline",
-    "richardson": False,
-}
-"""A poor policy loses a thousand times what a good one does, so a run forgets its early episodes
-and takes its scale from the later ones."""
 
 
 def _start(count: int, generator: Generator) -> Tensor:
@@ -59,5 +43,4 @@ def execution() -> Task:
         discount_rate=0.0,
         clock=Uniform(0.005, 0.05),
         horizon=HORIZON,
-        tuned={"picard": PICARD},
     )

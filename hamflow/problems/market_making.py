@@ -10,16 +10,6 @@ from hamflow.problems.problem import Jump, Problem
 from hamflow.problems.task import OrderFlow, Task, through_time
 
 HORIZON = 1.0
-PICARD = {
-    "decisions": 2_500_000,
-    "updates": 9_000,
-    "learning_rate": 3e-3,
-    "polyak_rate": 0.1,
-    "shortcut": True,
-    "richardson": False,
-}
-"""A fast flow runs away at the large inventories that are seldom seen. The shortcut's squares carry
-the penalty out there."""
 
 
 def _flat(count: int, generator: Generator) -> Tensor:
@@ -74,5 +64,4 @@ def market_making(
         discount_rate=0.0,
         clock=Uniform(0.001, 0.01),
         horizon=HORIZON,
-        tuned={"picard": PICARD},
     )

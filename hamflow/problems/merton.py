@@ -11,17 +11,6 @@ from hamflow.problems.problem import Problem
 from hamflow.problems.task import Market, Task
 
 MARKET = Market(growth=0.1, volatility=0.25, interest=0.02)
-PICARD = {
-    "decisions": 3_000_000,
-    "updates": 12_000,
-    "batch_size": 512,
-    "learning_rate": 8e-3,
-    "exponential": True,
-    "random_share": 0.0,
-    "exploration_noise": 0.09,
-    "richardson": False,
-}
-"""Exploration stays near the policy, because the pole of 1/consumption would take up q's fit."""
 
 
 def _drift(state: Tensor, action: Tensor) -> Tensor:
@@ -57,5 +46,4 @@ def merton() -> Task:
         clock=Uniform(0.05, 0.5),
         episode_duration=20.0,
         judged_clock=(0.25, 120.0),
-        tuned={"picard": PICARD},
     )

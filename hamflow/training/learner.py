@@ -12,6 +12,7 @@ from torchrl.objectives import LossModule
 from hamflow import keys
 from hamflow.algorithms import Settings
 from hamflow.data import WindowReplay
+from hamflow.data.long_holds import without_long_holds
 from hamflow.resumable import Resumable
 from hamflow.training.agent import Agent
 from hamflow.training.compiler import has_compiler
@@ -29,6 +30,8 @@ WORTH_COMPILING = 5_000
 """The number of updates from which compiling repays its time."""
 ROWS_AT_ONCE = 32_768
 """Batches are sampled together up to this many rows."""
+FOLLOWS, LEAST_INTERVAL, FOLLOWED_ROWS = 200, 25, 2_048
+"""Scales follow the data so often in a run, at least so many updates apart, on so many rows."""
 SHARED_LANES = 256
 """Fewer lanes are collected on one thread, because waking others takes longer than the work."""
 
@@ -53,6 +56,7 @@ class Learner(Resumable):
             "float32" if is_exact else supported(settings.precision),
             settings.weight_decay,
             settings.delays(agent.model),
+            clips=settings.follows_data,
         )
         self.watchdog = Watchdog(agent)
         self.decisions, self.total = 0, source.total
@@ -86,6 +90,7 @@ class Learner(Resumable):
         while self.owed or self.decisions < self.total:
             if self.owed:
                 count = min(self.owed, max(1, ROWS_AT_ONCE // batch_size))
+                self._follow(count)
                 self.outputs = self.update(self.sample(count * batch_size))
                 self.watchdog.check(self.outputs, self.update.count)
             else:
@@ -133,7 +138,18 @@ class Learner(Resumable):
     def _placed(self, part: Any) -> Any:
         return part if self.agent.device.type == "cpu" else part.to(self.agent.device)
 
+    def _follow(self, count: int) -> None:
+        """Let the networks' scales follow the data, if that is due within `count` updates."""
+        agent, done = self.agent, self.update.count
+        settings = agent.settings
+        interval = max(LEAST_INTERVAL, settings.updates // FOLLOWS)
+        if settings.follows_data and (done + count) // interval > done // interval:
+            # Trained networks depend on the observation statistics that they were trained with.
+            share = 1.0 if agent.continued or self.source.is_fixed else done / settings.updates
+            settings.follow(agent.model, self.update.loss, self.sample(FOLLOWED_ROWS), share)
+
     def _extend(self, batch: Any) -> None:
+        batch = without_long_holds(batch, self.agent.settings.discount_rate)
         self.replay.extend(batch if isinstance(self.replay, WindowReplay) else batch.reshape(-1))
 
     def _store(self, batch: Any) -> None:
@@ -142,6 +158,7 @@ class Learner(Resumable):
         self.watchdog.include(transitions)
         # Trained networks depend on the statistics that they were trained with.
         is_early = not agent.continued and self.decisions < NORMALIZING_SHARE * self.total
+        is_early = is_early and not agent.settings.follows_data
         if agent.settings.normalize and is_early and not self.source.is_fixed:
             agent.model.normalizer.include(transitions.get(keys.OBSERVATION))
         self.decisions += len(transitions)

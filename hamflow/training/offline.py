@@ -50,7 +50,8 @@ def log_settings(start: str | Agent, given: dict[str, Any]) -> Settings:
         given = {name: value for name, value in kept if name not in OF_ENVIRONMENTS}
     preparation.require_discount_rate(given)
     require_positive("With a log, discount_rate", given["discount_rate"])
-    return ALGORITHMS[algorithm](**ALGORITHMS[algorithm].for_logs() | given)
+    kind = ALGORITHMS[algorithm] if isinstance(start, str) else type(start.settings)
+    return kind(**kind.for_logs() | given)
 
 
 def agent_for_log(
@@ -60,16 +61,13 @@ def agent_for_log(
     asked, rows = log_settings(start, given), logged.transitions(log)
     asked = dataclasses.replace(asked, decisions=len(rows), replay_capacity=len(rows), lanes=1)
     typical = rows[:: 1 + len(rows) // 1_000_000]
-    scales = Scales.measure(
-        typical, asked.discount_rate, None, getattr(asked, "exponential", False)
-    )
+    scales = Scales.measure(typical, asked.discount_rate)
     if scales.mean_duration > 5 * scales.lookahead:
         raise SettingError(
             f"Rows are {scales.mean_duration:.3g} apart, but at this discount_rate rewards matter"
             f" for only {scales.lookahead:.3g} ahead. Pass a rate per the log's time unit, which"
             " for dates is the second, or read the log with a time_unit."
         )
-    scales = dataclasses.replace(scales, reward_spread=asked.reward_scale or scales.reward_spread)
     layout, actions = Layout.vector(len(log.observation_columns)), logged.actions_of(log)
     if isinstance(start, Agent):
         start.require_like(layout, actions)

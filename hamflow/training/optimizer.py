@@ -9,18 +9,28 @@ from torch import Tensor, nn
 
 from hamflow.resumable import Resumable
 
+LONGEST_GRADIENT = 4
+"""As a multiple of the root mean square of recent ones."""
+
 
 class FlatAdam(Resumable):
     """Makes `parameters` views of `weights`, so that a step is a single kernel.
 
-    Only weight matrices decay. A parameter in `delays` is stepped once in that many times.
+    Only weight matrices decay. A parameter in `delays` is stepped once in that many times. With
+    `clips`, a gradient far longer than the recent ones is shortened, or its square would stall
+    the steps after it.
     """
 
     saved = ("_count", "_moments")
 
     def __init__(
-        self, parameters: list[Tensor], weight_decay: float, delays: Mapping[Tensor, int]
+        self,
+        parameters: list[Tensor],
+        weight_decay: float,
+        delays: Mapping[Tensor, int],
+        clips: bool = False,
     ) -> None:
+        self.clips = clips
         self.weights, self.weight_decay = as_one_vector(parameters), weight_decay
         self._count = 0
         self._moments = self.weights.new_zeros(2, len(self.weights))
@@ -46,6 +56,10 @@ class FlatAdam(Resumable):
 
     def step(self, gradient: Tensor, learning_rate: float) -> None:
         """Descend `gradient`, which is laid out as `weights` is."""
+        if self.clips and self._count:
+            recent = self._moments[1].sum() * (LONGEST_GRADIENT**2 / (1 - 0.99**self._count))
+            allowed = (recent / gradient.dot(gradient)).nan_to_num_(1).clamp_(1e-12, 1)
+            gradient = gradient * allowed.sqrt_()
         self._count += 1
         for delay, part, steps in self._groups:
             if self._count % delay:

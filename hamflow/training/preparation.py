@@ -11,12 +11,15 @@ from tensordict import TensorDictBase
 from hamflow import keys, seeds
 from hamflow.algorithms import ALGORITHMS, Settings, System
 from hamflow.data import Scales
-from hamflow.data.scales import require_finite_value
+from hamflow.data.long_holds import without_long_holds
+from hamflow.data.scales import require_finite_value, require_rate
 from hamflow.envs import TimedEnv
 from hamflow.envs.opening import require_env
+from hamflow.envs.sde import SDESimulator
 from hamflow.errors import SettingError, require_known
 from hamflow.modules.layers import ActionScale
 from hamflow.modules.own import Networks, NetworksLike
+from hamflow.training import traits
 from hamflow.training.agent import Agent
 from hamflow.training.saving import describe
 from hamflow.training.survey import survey
@@ -25,9 +28,9 @@ if TYPE_CHECKING:
     from hamflow.tables import Log
 
 BUILT_IN = (
-    *("discount_rate", "reward_scale", "normalize", "time_features", "richardson", "width"),
+    *("discount_rate", "normalize", "time_features", "richardson", "width"),
     *("depth", "network", "reference_time", "twins", "actor_width", "taper", "layer_norm"),
-    *("octaves", "temperature", "exponential", "shortcut", "parts", "generator", "direct"),
+    *("temperature", "parts", "generator", "direct"),
 )
 """The settings on which the meaning of trained weights depends."""
 OF_ONE_RUN = ("updates", "warmup", "update_ramp", "seed", "collectors")
@@ -73,7 +76,9 @@ def continued_agent(earlier: Agent, env: TimedEnv, **settings: Any) -> Agent:
     system, _ = _measure(env, asked)
     # The networks answer in units of the earlier rewards.
     scales = dataclasses.replace(earlier.system.scales, mean_duration=system.scales.mean_duration)
-    system = dataclasses.replace(system, scales=scales, logged=earlier.system.logged)
+    system = dataclasses.replace(
+        system, scales=scales, logged=earlier.system.logged, counts=earlier.system.counts
+    )
     agent = build(earlier.algorithm, asked, system, env, earlier.networks, continued=True)
     take_weights(agent, earlier)
     return agent
@@ -95,9 +100,10 @@ def starting_settings(
 ) -> dict[str, Any]:
     """The `given` settings over the task's. A task refines its own preset, and yields to others."""
     presets, origin = kind.presets(env), env.origin
+    usual = kind.for_users() if env.simulator.most_lanes and preset is None else {}
     if preset is None or preset == origin.preset:
         tuned = {ALGORITHMS[name]: each for name, each in origin.tuned.items()}.get(kind, {})
-        settings = presets.get(origin.preset or "", {}) | origin.defaults | tuned | given
+        settings = usual | presets.get(origin.preset or "", {}) | origin.defaults | tuned | given
     else:
         require_known("preset", preset, presets)
         settings = origin.defaults | presets[preset] | given
@@ -171,8 +177,9 @@ def _measure(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
     simulator = env.simulator
     require_finite_value(asked.discount_rate, simulator.horizon)
     typical, runaway = survey(env, asked.discount_rate, asked.seed, asked.decisions)
-    is_exponential = getattr(asked, "exponential", False)
-    scales = Scales.measure(typical, asked.discount_rate, simulator.horizon, is_exponential)
+    typical = without_long_holds(typical, asked.discount_rate)
+    scales = Scales.measure(typical, asked.discount_rate, simulator.horizon, simulator.common_end)
+    require_rate(asked.discount_rate, scales.mean_duration)
     # The entropy bonus is a reward too, and may be the larger one.
     bonus = asked.fixed_temperature * max(1.0, abs(env.actions.uniform_entropy))
     # With a level reward, a user's problem is about an end that random actions seldom reach.
@@ -180,10 +187,23 @@ def _measure(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
     level_share = torch.isclose(rates, rates.median(), atol=0).float().mean().item()
     is_level = simulator.keeps_time and level_share > 0.99
     unseen = is_level * UNSEEN_SHARE * abs(scales.reward_mean)
-    spread = asked.reward_scale or max(scales.reward_spread, bonus, unseen)
+    spread = simulator.reward_spread or max(scales.reward_spread, bonus, unseen)
     scales = dataclasses.replace(scales, reward_spread=spread)
     episode = env.decision_cap or math.ceil(simulator.episode_duration / scales.mean_duration)
-    return System(env.layout, env.actions, scales, episode, runaway, simulator.most_lanes), typical
+    system = System(
+        env.layout,
+        env.actions,
+        scales,
+        episode,
+        runaway,
+        simulator.most_lanes,
+        extrapolates=traits.extrapolates(typical, simulator),
+        has_events=traits.has_events(typical, simulator),
+        counts=traits.counts(typical),
+        has_equations=isinstance(simulator, SDESimulator),
+        is_fleeting=traits.is_fleeting(typical),
+    )
+    return system, typical
 
 
 def build(

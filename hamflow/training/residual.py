@@ -52,7 +52,7 @@ def hjb_residual(agent: Agent, env: TimedEnv, states: int = 512, seed: int = 0) 
     if any(isinstance(part, nn.ReLU) for part in agent.model.modules()):
         raise SettingError(
             "The residual needs second derivatives of V, which ReLU layers lack. Train picard or"
-            ' ct_ddpg with network="gated".'
+            " ct_ddpg with their default network."
         )
     stream = seeds.stream(seed, "residual")
     with threads(agent.settings.threads), seeds.seeded(seed, "residual"), torch.no_grad():

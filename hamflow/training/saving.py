@@ -19,12 +19,13 @@ from hamflow.layouts import Entry, Layout
 from hamflow.modules.own import Networks, NetworksLike
 from hamflow.training import archive
 from hamflow.training.agent import Agent
+from hamflow.training.format_1 import FIRST_FORMS, upgraded
 from hamflow.training.verdict import Verdict
 
 if TYPE_CHECKING:
     from hamflow.tables import Log
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, SUMMARY, WEIGHTS = "config.json", "summary.json", "checkpoints/agent.safetensors"
 _CLOCKS = {kind.__name__: kind for kind in (clocks.Regular, clocks.Uniform, clocks.TwoTailed)}
 
@@ -40,6 +41,7 @@ def write_config(folder: Path, agent: Agent, **more: Any) -> None:
         "format_version": FORMAT_VERSION,
         "versions": {name: version(name) for name in ("hamflow", "torch", "torchrl")},
         "algorithm": agent.algorithm,
+        "first_form": type(agent.settings) in FIRST_FORMS.values(),
         "settings": dataclasses.asdict(agent.settings),
         "chosen": agent.chosen,
         "continued": agent.continued,
@@ -80,7 +82,8 @@ def read_agent(folder: str | Path, networks: NetworksLike) -> Agent:
     """The networks and the settings in a folder, however its run ended."""
     config, own = read_config(folder), Networks.of(networks)
     with archive.blaming(Path(folder) / CONFIG):
-        settings = ALGORITHMS[config["algorithm"]](**config["settings"])
+        kinds = FIRST_FORMS if config["first_form"] else ALGORITHMS
+        settings = kinds[config["algorithm"]](**config["settings"])
         system, wanted = _system(config["system"]), list(config["own_networks"])
         history = config["chosen"], config["environment"], config["continued"]
     if own.names != wanted:
@@ -178,7 +181,7 @@ def read_config(folder: str | Path) -> dict[str, Any]:
                 f"{file} has format version {config['format_version']}, and this hamflow reads up"
                 f" to {FORMAT_VERSION}. Upgrade hamflow."
             )
-    return config
+        return upgraded(config) if config["format_version"] == 1 else config
 
 
 def _system(saved: dict[str, Any]) -> System:
@@ -194,6 +197,11 @@ def _system(saved: dict[str, Any]) -> System:
         saved["runaway"] and Runaway(**_with_tuples(saved["runaway"])),
         saved["most_lanes"],
         saved.get("logged", False),
+        saved.get("extrapolates", False),
+        saved.get("has_events", False),
+        tuple(saved.get("counts", ())),
+        saved.get("has_equations", False),
+        saved.get("is_fleeting", False),
     )
 
 

@@ -23,8 +23,8 @@ class Update(Resumable):
     The parameters become views of one vector, so that Adam and the Polyak step are each a single
     kernel. In `mode` "graph" the loss and its gradient are recorded at the first batch, and in
     "native" they are compiled as well, unless that fails: then `mode` becomes "graph". `schedule`
-    maps the count of steps taken to the learning rate and the Polyak rate. `weight_decay` and
-    `delays` are `FlatAdam`'s.
+    maps the count of steps taken to the learning rate and the Polyak rate. `weight_decay`,
+    `delays` and `clips` are `FlatAdam`'s.
     """
 
     saved = ("count", "target_steps")
@@ -38,6 +38,7 @@ class Update(Resumable):
         precision: Precision = "float32",
         weight_decay: float = 0.0,
         delays: Mapping[Tensor, int] | None = None,
+        clips: bool = False,
     ) -> None:
         self.loss, self.batch_size, self.mode = loss, batch_size, mode
         self.schedule = schedule
@@ -48,7 +49,7 @@ class Update(Resumable):
         sources, targets = _followed_parameters(loss)
         others = [p for p in loss.parameters() if p.requires_grad and p not in set(sources)]
         self._parameters = sources + others
-        self._adam = FlatAdam(self._parameters, weight_decay, delays or {})
+        self._adam = FlatAdam(self._parameters, weight_decay, delays or {}, clips)
         self._targets = as_one_vector(targets)
         self._followed = self._adam.weights[: len(self._targets)]
         self._step: TensorFunction | None = None

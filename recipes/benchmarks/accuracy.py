@@ -22,6 +22,7 @@ from ledger import Ledger, Row, markdown
 import hamflow
 from hamflow import clocks
 from hamflow.envs.catalogue import task_named
+from hamflow.problems.task import LinearQuadratic
 from hamflow.training.accuracy import Judge
 
 RECIPE = Path(__file__).parents[1] / "picard_soft.py"
@@ -78,6 +79,31 @@ def with_residual(name: str, seed: int) -> Row:
     return row | {"residual": hamflow.hjb_residual(agent, env).rms}
 
 
+def oscillator(seed: int) -> Row:
+    """A linear plant with three states, a growing oscillation and two actions, as a user's SDE."""
+    torch.set_num_threads(1)
+    dynamics = torch.tensor([[0.3, 2.0, 0.0], [-2.0, 0.3, 0.5], [0.0, 0.0, -1.0]])
+    control, identity = torch.eye(3)[:, 1:], torch.eye(3, dtype=torch.float64)
+    task = task_named("lq", states=3)
+    problem = dataclasses.replace(
+        task.problem, drift=lambda x, a: x @ dynamics.T.to(x) + a @ control.T.to(x)
+    )
+    matrices = dynamics.double(), control.double(), 0.6 * identity, identity, identity[:2, :2] / 2
+    task = dataclasses.replace(task, problem=problem, structure=LinearQuadratic(*matrices))
+    env = hamflow.from_sde(
+        drift=problem.drift,
+        diffusion=problem.diffusion,
+        reward_rate=problem.reward_rate,
+        initial_state=problem.initial_state,
+        action_low=problem.actions.low,
+        action_high=problem.actions.high,
+        episode_duration=task.episode_duration,
+        clock=task.clock,
+    )
+    agent = hamflow.train("picard", env, discount_rate=0.8, seed=seed, progress=False)
+    return Judge(task, 0.0).measure(agent)
+
+
 def in_other_units(flow: str, seed: int) -> Row:
     """How far the pendulum's actions move, as a share of their range, when units change."""
     task = task_named("pendulum")
@@ -119,7 +145,8 @@ TASKS = {"double-well": "--env double-well"} | {
 ESTIMATES = {"plain": {"richardson": False}, "Richardson": {}, "generator": {"generator": True}}
 # Each study has its jobs, and how many run at once. The recipe takes both cores by itself.
 STUDIES = {
-    "main": ({f"seed {s}": partial(recipe, f"--seed {s}") for s in range(3, 8)}, 1),
+    "main": ({f"seed {s}": partial(recipe, f"--seed {s}") for s in range(3, 6)}, 1),
+    "oscillator": ({f"seed {s}": partial(oscillator, s) for s in range(3, 6)}, 2),
     "tasks": ({name: partial(recipe, f"{flags} --seed 3") for name, flags in TASKS.items()}, 1),
     "coarse": (
         {
@@ -164,13 +191,8 @@ STUDIES = {
     "finance": (
         {
             f"{name}, seed {seed}": partial(with_residual, name, seed)
-            for name, first in {
-                "merton": 6,
-                "execution": 3,
-                "market-making": 6,
-                "hjb-100": 3,
-            }.items()
-            for seed in range(first, first + 3)
+            for name in ("merton", "execution", "market-making", "hjb-100")
+            for seed in (3, 4, 5)
         },
         2,
     ),

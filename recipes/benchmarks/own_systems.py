@@ -23,7 +23,7 @@ import service_desk as desk
 from servo import Servo
 from thermal import Room
 
-SEEDS = (6, 7, 8)
+SEEDS = (3, 4, 5)
 EPISODES = {Room: 200, desk.Desks: 1_000, Servo: 200}
 """Controllers meet the same starts. At the desks they go on to meet different events."""
 

@@ -112,5 +112,3 @@ def test_what_the_generator_cannot_do_is_refused(tiny):
         hamflow.train("picard", "lq", generator=True, network="relu", **tiny)
     with pytest.raises(SettingError, match="second derivatives"):
         hamflow.hjb_residual(new_agent("ct_sac", env := hamflow.make("lq")), env)
-    with pytest.raises(SettingError, match="one sign"):
-        hamflow.train("picard", "market-making", exponential=True)

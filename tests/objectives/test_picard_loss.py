@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 from tensordict import TensorDict
-from tensordict.nn import TensorDictModule
+from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
 from torchrl.data import ReplayBuffer
 from torchrl.modules import MLP
@@ -126,14 +126,15 @@ def test_a_lump_counts_once_at_the_end_of_its_hold():
 
 
 @pytest.mark.parametrize("temperature", [0.0, 0.2])
-@pytest.mark.parametrize(("states", "losses"), [(1, 2), (4, 2), (6, 3)])
+@pytest.mark.parametrize(("states", "losses"), [(1, 3), (4, 3), (6, 4)])
 def test_each_loss_moves_only_its_own_network(states, losses, temperature):
     env = hamflow.make("lq", states=states)
     agent = new_agent("picard", env, temperature=temperature)
     loss = agent.settings.loss(agent.model, agent.system)
     SoftUpdate(loss, tau=0.1)
     outputs = {k: v for k, v in loss(env.rollout(2)).items() if k.startswith("loss_")}
-    assert len(outputs) == losses
+    # The hard flow has an actor where the soft one searches a grid.
+    assert len(outputs) == (losses if temperature else 4)
     for name, output in outputs.items():
         agent.model.zero_grad()
         output.backward(retain_graph=True)
@@ -142,7 +143,7 @@ def test_each_loss_moves_only_its_own_network(states, losses, temperature):
             for key, parameter in agent.model.named_parameters()
             if parameter.grad is not None and parameter.grad.any()
         }
-        assert moved == {name.removeprefix("loss_") + "_network"}
+        assert moved == {name.removeprefix("loss_").replace("scale", "rate") + "_network"}
 
 
 def test_keys_can_be_renamed_and_midpoints_and_lumps_are_optional():
@@ -164,16 +165,17 @@ def test_keys_can_be_renamed_and_midpoints_and_lumps_are_optional():
     assert (renamed(batch("x", "dt")) == usual).all()
 
 
-def test_focus_keeps_a_lost_episode_from_taking_up_the_fit():
+def test_a_scale_of_errors_keeps_a_lost_episode_from_taking_up_the_fit():
     batch = hamflow.make("lq").rollout(8).reshape(-1)
     lost = batch.clone()
     lost["observation"][0], lost["next", "observation"][0] = 30.0, 31.0
+    rate = TensorDictModule(MLP(2, 1), ["observation", "action"], ["advantage_rate"])
+    scale = TensorDictModule(lambda x: 1 + x**2, ["observation"], ["error_scale"])
     ratios = []
-    for focus in (False, True):
+    for network in (rate, TensorDictSequential(rate, scale)):
         value = TensorDictModule(Bowl(), ["observation"], ["state_value"])
-        rate = TensorDictModule(MLP(2, 1), ["observation", "action"], ["advantage_rate"])
         usual = {"discount_rate": 0.5, "flow_step": 0.1, "richardson": False}
-        loss = PicardLoss(value, rate, actions=Box((-3.0,), (3.0,)), focus=focus, **usual)
+        loss = PicardLoss(value, network, actions=Box((-3.0,), (3.0,)), **usual)
         SoftUpdate(loss, tau=0.3)
         ratios.append((loss(lost)["loss_rate"] / loss(batch)["loss_rate"]).item())
     assert ratios[0] > 10 and ratios[1] < 3

@@ -56,7 +56,7 @@ def cases(folder):
     yield "jumps", "ddpg", {"env": equations(torch.neg, jumps=jump), "discount_rate": 1.0}
     yield "robot", "ct_sac", {"env": "Hopper-v5", "warmup": 64, "episode_duration": 0.1}
     own = {"env": equations(lambda x: x @ PULL), "discount_rate": 1.0}
-    yield "constant", "ct_td3", own | {"preset": "own"}
+    yield "constant", "ct_td3", own | {"window": "auto"}
     yield "log", "dau", log(folder)
 
 

@@ -140,7 +140,7 @@ def test_a_user_s_networks_learn_and_are_needed_to_load(algorithm, sde, tmp_path
 )
 def test_unusable_networks_are_refused(networks, cause):
     with pytest.raises(SettingError, match=cause):
-        hamflow.train("picard", "lq", networks=networks)
+        hamflow.train("picard", "lq", temperature=0.2, networks=networks)
 
 
 @pytest.mark.parametrize("algorithm", ["picard", "ct_td3", "ct_ddpg"])

@@ -69,7 +69,7 @@ def test_memory_is_flat_over_ten_times_the_replay_capacity(tiny):
 def test_a_run_folder_holds_its_settings_progress_and_summary(run):
     agent, folder = run
     config = json.loads((folder / "config.json").read_text())
-    assert config["format_version"] == 1 and config["settings"]["temperature"] == 0.5
+    assert config["format_version"] == 2 and config["settings"]["temperature"] == 0.5
     rows = list(csv.DictReader((folder / "progress.csv").read_text().splitlines()))
     assert [(row["decisions"], row["updates"]) for row in rows] == [("2048", "20"), ("4096", "40")]
     env = saving.load_env(folder)
@@ -112,13 +112,15 @@ def test_a_damaged_or_pickled_file_is_named_and_never_run(run, name):
 
 
 def test_a_newer_format_asks_for_an_upgrade(run):
-    (run[1] / "config.json").write_text('{"format_version": 2}')
+    (run[1] / "config.json").write_text('{"format_version": 3}')
     with pytest.raises(RunFolderError, match="Upgrade hamflow"):
         hamflow.load(run[1])
 
 
 def test_a_run_that_diverges_stops_and_says_why(tmp_path, tiny):
     reckless = {"flow_step": 50.0, "polyak_rate": 1.0, "learning_rate": 0.3, "updates": 2_000}
+    # Normalised layers cannot run away.
+    reckless["network"] = "gated"
     with pytest.raises(DivergenceError, match=r"diverged by update.*Lower the flow step"):
         hamflow.train(
             "picard", hamflow.make("lq"), allow_unstable=True, out=tmp_path, **tiny | reckless

@@ -38,9 +38,10 @@ def by_torchrl(loss):
     targets = SoftUpdate(loss, tau=POLYAK_RATE)
 
     def step(batch):
-        for key, entry in loss.value_network_params.items(True, True):
-            if not entry.requires_grad:
-                loss.target_value_network_params.get(key).copy_(entry)
+        for name in ["value_network_params"] + ["actor_network_params"] * loss.follows_actor:
+            for key, entry in getattr(loss, name).items(True, True):
+                if not entry.requires_grad:
+                    getattr(loss, f"target_{name}").get(key).copy_(entry)
         adam.zero_grad()
         sum(v for k, v in loss(batch).items() if k.startswith("loss_")).backward()
         adam.step()

@@ -50,7 +50,7 @@ def rewards(episodes: Sequence[Episode], reward_is: str | None) -> Iterator[Find
         yield Finding(
             "reward",
             "Every reward was 0 under random actions. Unless there are lumps, learning may never"
-            " find one: add a reward that guides it, and pass reward_scale.",
+            " find one: add a reward that guides it.",
             is_problem=False,
         )
     earned = reward != 0

@@ -31,6 +31,9 @@ class ControlSimulator(Simulator):
     seconds.
     """
 
+    has_impacts = True
+    reward_spread = 0.3
+    """Rewards lie between 0 and 1, though random actions earn almost none."""
     applied_force: np.ndarray
     """A generalised force, `[lanes, degrees of freedom]`, that acts until the user changes it."""
     saved = ("applied_force", "_elapsed_steps", "_observation", "_seeds")

@@ -19,8 +19,7 @@ class Timing:
 
 
 def _training(discount_rate: float, decisions: int = 1_000_000, **more: float) -> dict[str, float]:
-    # Rewards lie between 0 and 1, though random actions earn almost none.
-    usual = {"reward_scale": 0.3, "decisions": decisions, "replay_capacity": decisions // 2}
+    usual = {"decisions": decisions, "replay_capacity": decisions // 2}
     return {"discount_rate": discount_rate, **usual, **more}
 
 

@@ -28,6 +28,7 @@ class RobotSimulator(GymSimulator):
     `deviation` is that of the random force on each degree of freedom, drawn at every step.
     """
 
+    has_impacts = True
     applied_force: np.ndarray
     """A generalised force, `[lanes, degrees of freedom]`, that acts until the user changes it."""
     saved = ("elapsed", "applied_force", "_steps_left")

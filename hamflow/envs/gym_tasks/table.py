@@ -24,8 +24,8 @@ GYM_TASKS = {
     "Walker2d-v5": GymTask(0.008, 0.002, small_step=0.0004, hard_noise=1.0, horizon=8.0),
 }
 
-_COMMON = {"discount_rate": 0.8, "evaluations": 5}
-_ROBOT = _COMMON | {"updates": 20_000}
+_COMMON = {"discount_rate": 0.8}
+_ROBOT = _COMMON | {"updates": 20_000, "evaluations": 5}
 TRAINING: dict[str, dict[str, Any]] = {
     "Pendulum-v1": _COMMON | {"simulated_time": 5_000, "updates": 6_000},
     "HalfCheetah-v5": _ROBOT

@@ -101,9 +101,7 @@ def _wrap(
     if not simulator.has_midpoints:
         defaults["richardson"] = False
     options = {"reward_is": reward_is, "dt": dt, "episode_duration": episode_duration}
-    origin = Origin(
-        None, options | {"lanes": lanes, "processes": processes}, defaults, preset="own"
-    )
+    origin = Origin(None, options | {"lanes": lanes, "processes": processes}, defaults)
     return TimedEnv(simulator, clocks.Regular(simulator.regular_duration), lanes, seed, origin)
 
 

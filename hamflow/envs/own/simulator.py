@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from multiprocessing.util import Finalize
-from statistics import fmean, pstdev
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from hamflow.envs.simulator import Hold, Simulator
 
 TRIAL_STEPS = 100
 """Making one takes at least this many steps of uniform actions, and a whole episode."""
+TRIAL_ENDS = 6
+"""So many episodes must terminate at one time to show a deadline."""
 
 
 class OwnSimulator(Simulator):
@@ -82,9 +84,11 @@ class OwnSimulator(Simulator):
     def _try(self) -> None:
         """Find how long holds last, the length of an episode, and whether there are midpoints."""
         durations: list[float] = []
-        episodes = 0
+        ends: list[float] = []
+        is_cut = False
         self.has_midpoints = False
-        while len(durations) < TRIAL_STEPS:
+        while len(durations) < TRIAL_STEPS or (len(ends) < TRIAL_ENDS and _are_alike(ends, is_cut)):
+            before = len(durations)
             self.restart(torch.tensor([True]))
             ended = False
             while not ended:
@@ -92,6 +96,12 @@ class OwnSimulator(Simulator):
                 durations.append(hold.duration.item())
                 self.has_midpoints |= bool(hold.midpoint_duration)
                 ended = bool(hold.terminated) or bool(hold.truncated)
-            episodes += 1
-        self.regular_duration, self.episode_duration = fmean(durations), sum(durations) / episodes
-        self.is_event_driven = pstdev(durations) > self.regular_duration / 2
+            ends.append(sum(durations[before:]))
+            is_cut |= not hold.terminated
+        self.regular_duration, self.episode_duration = fmean(durations), fmean(ends)
+        self.common_end = max(ends) if _are_alike(ends, is_cut) else None
+
+
+def _are_alike(ends: list[float], is_cut: bool) -> bool:
+    """Whether the episodes so far all terminated, and at about the same time."""
+    return not is_cut and max(ends) <= 1.02 * min(ends)

@@ -70,18 +70,8 @@ def make(
     # The synthetic market follows from its options, up to rounding that differs by machine.
     facts = {} if source is None else _facts(prices, simulator.period[-1])
     settings = _settings(bar, bars) | {"parts": len(prices.assets)}
-    origin = Origin("trading" if recipe else None, recipe or {}, settings, tuned=TUNED, facts=facts)
+    origin = Origin("trading" if recipe else None, recipe or {}, settings, facts=facts)
     return TimedEnv(simulator, clock or clocks.TwoTailed(bar, 11 * bar), lanes, seed, origin)
-
-
-TUNED = {
-    "picard": {
-        "network": "relu",
-        "learning_rate": 3e-3,
-        "exploration_noise": 0.6,
-        "correlation_time": 0.0,
-    }
-}
 
 
 def _facts(prices: Prices, last_bar: int) -> dict[str, Any]:
@@ -98,13 +88,6 @@ def _settings(bar: float, bars: int) -> dict[str, Any]:
         "discount_rate": 1 / (LOOKAHEAD_BARS * bar),
         "decisions": min(1_500_000, max(20_000, 10 * bars)),
         "updates": min(12_000, max(1_000, bars // 10)),
-        "batch_size": 512,
-        "weight_decay": 0.02,
-        "width": 32,
-        "depth": 2,
-        "richardson": False,
-        "window": 0.0,
-        "evaluations": 5,
     }
 
 

@@ -36,7 +36,7 @@ class Task:
     to_beat: str
     measure: Callable[[Policy], Figures]
     budget: int = 300_000
-    short_budget: int = 100_000
+    short_budget: int = 130_000
     sketch: Callable[[Policy], Figures] | None = None
 
     def score(self, policy: Policy) -> float:

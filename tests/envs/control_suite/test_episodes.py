@@ -37,7 +37,7 @@ def test_timing(name, physics_step, clock, regular, duration, cap, discount_rate
     assert (env.simulator.physics_step, env.clock, env.decision_cap) == (physics_step, clock, cap)
     assert env.simulator.regular_duration == pytest.approx(regular)
     assert env.origin.options["episode_duration"] == duration
-    expected = {"discount_rate": discount_rate, "decisions": decisions, "reward_scale": 0.3}
+    expected = {"discount_rate": discount_rate, "decisions": decisions}
     assert {name: env.origin.defaults[name] for name in expected} == pytest.approx(expected)
 
 
@@ -110,7 +110,7 @@ def test_a_spawned_environment_leaves_its_parent_alone(name):
 def test_a_run_folder_rebuilds_the_environment(tmp_path):
     options = {"physics_step": 0.001, "force_noise": 0.5, "midpoints": False}
     env = hamflow.make("cheetah-run", **options)
-    config = {"format_version": 1, "environment": saving.describe(env)}
+    config = {"format_version": 2, "environment": saving.describe(env)}
     saving.write_json(tmp_path / saving.CONFIG, config)
     rebuilt = saving.load_env(tmp_path)
     assert rebuilt.decision_cap == 2_000

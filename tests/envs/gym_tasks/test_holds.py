@@ -116,7 +116,7 @@ def test_a_seed_fixes_the_run_and_lanes_differ(name):
 )
 def test_a_run_folder_rebuilds_the_environment(name, options, later_clock, tmp_path):
     env = hamflow.make(name, **options).spawn(2, 0, later_clock)
-    config = {"format_version": 1, "environment": saving.describe(env)}
+    config = {"format_version": 2, "environment": saving.describe(env)}
     saving.write_json(tmp_path / saving.CONFIG, config)
     rebuilt = saving.load_env(tmp_path).spawn(2, 0)
     assert (rebuilt.origin.name, rebuilt.origin.options) == (name, env.origin.options)
