@@ -48,7 +48,7 @@ def test_the_generator_takes_the_bias_of_long_holds_out_of_q():
     env, judge = hamflow.make("lq", clock=hamflow.clocks.Regular(0.4)), Judge(TASKS["lq"](), 0.0)
     settings = {
         "decisions": 30_000,
-        "updates": 700,
+        "updates": 1_400,
         "batch_size": 256,
         "evaluations": 1,
         "depth": 2,
@@ -84,7 +84,7 @@ def test_the_residual_averages_over_random_jumps(sde):
 
 @pytest.mark.slow
 def test_merton_s_investor_is_learned():
-    agent = hamflow.train("picard", "merton", decisions=600_000, updates=3_000, evaluations=1)
+    agent = hamflow.train("picard", "merton", decisions=1_200_000, updates=4_500, evaluations=1)
     assert Judge(TASKS["merton"](), 0.0).start_error(agent) < 0.1
     assert agent.act([0.0]) == pytest.approx([0.64, 0.0728], rel=0.3)
 

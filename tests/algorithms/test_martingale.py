@@ -23,7 +23,7 @@ def judge():
     [
         ("ct_ddpg", {"polyak_rate": 0.08}),
         ("q_learning", {"window": "auto", "temperature": 0.02}),
-        ("picard", {"richardson": False, "batch_size": 256}),
+        ("picard", {"richardson": False, "batch_size": 256, "updates": 1_200}),
         ("ddpg", {"learning_rate": 4e-3, "width": 48, "updates": 2_000, "polyak_rate": 0.06}),
     ],
 )

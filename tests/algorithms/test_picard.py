@@ -44,7 +44,7 @@ def test_richardson_halves_the_errors_at_coarse_holds():
     env = hamflow.make("double-well", clock=clocks.Uniform(0.05, 0.25), episode_duration=3.0)
     judge = Judge(problems.double_well(), 0.2)
     plain, corrected = (
-        hamflow.train("picard", env, temperature=0.2, richardson=on, **SHORT)
+        hamflow.train("picard", env, temperature=0.2, richardson=on, **SHORT | {"updates": 3_000})
         for on in (False, True)
     )
     assert 2 * judge.value_error(corrected) < judge.value_error(plain)
