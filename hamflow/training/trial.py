@@ -63,7 +63,8 @@ class Duel:
 
 
 def exceeds(gains: np.ndarray, margin: float) -> bool | None:
-    """Whether the mean of paired `gains` is clearly above `margin`. None if they cannot tell."""
+    """Whether the mean of paired `gains` is clearly above `margin`, or above twice that and clearly
+    above 0. None if they cannot tell."""
     if len(gains) < LEAST_EPISODES:
         return None
     # Student's quantile, to first order.
@@ -72,7 +73,7 @@ def exceeds(gains: np.ndarray, margin: float) -> bool | None:
     # of wins is clear as well, gains may be capped, which can only understate them.
     mostly_wins = (gains > margin).mean() > (1 + DEVIATIONS / len(gains) ** 0.5) / 2
     for each in [gains, np.minimum(gains, np.median(gains))] if mostly_wins else [gains]:
-        if each.mean() - reach * standard_error(each) > margin:
+        if each.mean() - reach * standard_error(each) > margin * (each.mean() <= 2 * margin):
             return True
     return None if gains.mean() + reach * standard_error(gains) > margin else False
 
