@@ -21,7 +21,7 @@ def train(**settings):
 
 def about_kernels(capsys):
     lines = capsys.readouterr().err.splitlines()
-    return [line for line in lines if "compile" in line or "Updates ran" in line]
+    return [line for line in lines if "C++ compiler" in line or "Updates ran" in line]
 
 
 @pytest.fixture

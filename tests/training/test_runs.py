@@ -71,7 +71,8 @@ def test_a_run_folder_holds_its_settings_progress_and_summary(run):
     config = json.loads((folder / "config.json").read_text())
     assert config["format_version"] == 2 and config["settings"]["temperature"] == 0.5
     rows = list(csv.DictReader((folder / "progress.csv").read_text().splitlines()))
-    assert [(row["decisions"], row["updates"]) for row in rows] == [("2048", "20"), ("4096", "40")]
+    # The first 3% of the decisions come before any update.
+    assert [(row["decisions"], row["updates"]) for row in rows] == [("2048", "19"), ("4096", "40")]
     env = saving.load_env(folder)
     assert env.clock == hamflow.clocks.Uniform(0.05, 0.2)
     summary = json.loads((folder / "summary.json").read_text())

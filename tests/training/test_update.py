@@ -21,7 +21,8 @@ def moves(name, options, temperature, train):
     step = train(loss)
 
     def weights():
-        targets = [w for w in loss.target_value_network_params.values(True, True) if w.ndim == 2]
+        trained = [k for k, w in loss.value_network_params.items(True, True) if w.requires_grad]
+        targets = [loss.target_value_network_params[key] for key in trained]
         return parameters_to_vector([*agent.model.parameters(), *targets]).detach()
 
     before = weights()
