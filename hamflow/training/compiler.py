@@ -19,6 +19,7 @@ from torch.fx.passes.shape_prop import ShapeProp
 from hamflow import seeds
 from hamflow.training.pairing import pair_products
 from hamflow.training.products import Precision, accelerate
+from hamflow.training.threads import start_autograd
 
 TensorFunction = Callable[..., Sequence[Tensor]]
 
@@ -77,6 +78,7 @@ def compiled(
     that `function` closes over are read afresh at every call. Where machine code cannot be built,
     it raises `BuildError`.
     """
+    start_autograd()
     with seeds.forked():
         graph = make_fx(function)(*example)
         # Two equal results may be shared only if nothing writes into one, as some gradients do.

@@ -16,6 +16,7 @@ from hamflow.layouts import Layout
 from hamflow.modules.policy import Policy
 from hamflow.training import archive
 from hamflow.training.agent import Agent
+from hamflow.training.threads import start_autograd
 
 CHECKED_ROWS = 256
 TOLERANCE = 1e-3
@@ -50,6 +51,7 @@ def export(agent: Agent, file: str | Path, *, overwrite: bool = False) -> None:
     policy = RawPolicy(Policy(copy.deepcopy(agent.model)), layout).eval().requires_grad_(False)
     example = _typical_entries(agent)
     rows = torch.export.Dim("rows")
+    start_autograd()
     with torch.no_grad():
         program = torch.export.export(
             policy,

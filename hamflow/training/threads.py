@@ -21,6 +21,13 @@ def threads(count: int) -> Iterator[None]:
             torch.set_num_threads(before)
 
 
+@torch.inference_mode(False)
+def start_autograd() -> None:
+    """Call this before tracing. Autograd starts a thread for each device at its first backward
+    pass. Tracing makes a CUDA build without a GPU count eight, whose threads can abort Python."""
+    torch.ones((), requires_grad=True).backward()
+
+
 @cache
 def _keep_working_memory() -> None:
     """Once glibc has freed a block this large, it stops returning smaller ones to the system, and

@@ -28,6 +28,19 @@ def test_a_run_on_another_device_resumes_and_ends_where_the_processor_s_does():
     assert "Your equations do not run on standin" in done.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="It reads /proc.")
+def test_tracing_starts_no_threads_for_gpus_that_are_not_there():
+    code = """
+import pathlib, torch
+from hamflow.training.compiler import compiled
+weight = torch.ones(3, requires_grad=True)
+compiled(lambda x: torch.autograd.grad(weight @ x, weight), [torch.ones(3)], False, "float32")
+print(*(name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "python" in done.stdout and "pt_autograd" not in done.stdout
+
+
 @pytest.mark.parametrize(("device", "cause"), [("cuda:99", "finds"), ("gpu", "Pass 'cpu'")])
 def test_a_missing_device_is_refused_before_anything_is_written(device, cause, tmp_path):
     with pytest.raises(SettingError, match=cause):
