@@ -31,9 +31,13 @@ suite: .venv/installed-suite
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dm-control,export,ray,tensorboard,video,wandb]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps dm_control
 	touch $@
 
+# Box2D has no wheel, and its build needs swig without declaring it.
 .venv/installed-suite: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt setuptools swig
+	. $(BIN)/activate && pip install --quiet --constraint constraints.txt --no-build-isolation box2d-py
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[suite]"
-	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps gymnax target-gym
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps --ignore-requires-python gymnax target-gym
 	touch $@

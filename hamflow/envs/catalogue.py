@@ -165,7 +165,8 @@ def _control_suite(name: str, others: list[str]) -> ModuleType:
     except ImportError as error:
         raise SettingError(
             f"{name!r} is not one of {', '.join(others)}, and DeepMind Control tasks need an extra"
-            f" ({error}). Install hamflow[dm-control]: in a clone, pip install '.[dm-control]'"
+            f" ({error}). Install hamflow[dm-control]: in a clone, pip install '.[dm-control]',"
+            " and then pip install --no-deps dm_control."
         ) from error
 
 

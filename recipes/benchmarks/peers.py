@@ -1,6 +1,7 @@
 """hamflow beside Stable-Baselines3, SBX and TorchRL's stock SAC: the tables of docs/speed.md.
 
-    pip install ".[dm-control,peers]" && python recipes/benchmarks/peers.py [--table] [PATTERN ...]
+    pip install ".[dm-control,peers]" && pip install --no-deps dm_control
+    python recipes/benchmarks/peers.py [--table] [PATTERN ...]
 
 Jobs run one at a time, and it resumes where it stopped. "rate *" takes five minutes and needs an
 idle machine; all of it takes two hours. Delete results/peers.jsonl to measure your own machine.

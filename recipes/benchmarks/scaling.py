@@ -1,6 +1,7 @@
 """How collection and sweeps grow with lanes and with workers: the tables of docs/scale.md.
 
-    pip install ".[dm-control,ray]" && python recipes/benchmarks/scaling.py [--table] [PATTERN ...]
+    pip install ".[dm-control,ray]" && pip install --no-deps dm_control
+    python recipes/benchmarks/scaling.py [--table] [PATTERN ...]
 
 Jobs run one at a time. "sweep *" and "collectors *" need two idle cores.
 """
