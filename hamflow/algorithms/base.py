@@ -151,7 +151,7 @@ class Settings(ABC):
     """From a log, how far the policy may go from the median logged action in a state, in multiples
     of the range that held 95% of them. 0 imitates the log."""
     evaluations: int = 0
-    """Rows in progress.csv. By default 20, or fewer where they would slow your own environment."""
+    """Rows in progress.csv. By default 20, or fewer where they would take long beside training."""
     evaluation_episodes: int = 20
     """Episodes behind the last row. Earlier rows take a quarter as many."""
     checkpoint_seconds: float = 60.0
@@ -354,11 +354,16 @@ class Settings(ABC):
             # Each row takes a quarter of the episodes, and all of them a twelfth of the budget.
             affordable = decisions // (3 * self.evaluation_episodes * system.episode_decisions)
             most_lanes, evaluations = system.most_lanes, min(evaluations, max(2, affordable))
+        lanes = self._lanes(system, decisions, most_lanes)
+        if system.has_equations:
+            # A step costs about the same for any number of lanes, and the rows take no more steps
+            # than training.
+            evaluations = min(evaluations, max(2, decisions // (lanes * system.episode_decisions)))
         return replace(
             self,
             decisions=decisions,
             evaluations=self.evaluations or evaluations,
-            lanes=self._lanes(system, decisions, most_lanes),
+            lanes=lanes,
             replay_capacity=self._capacity(system, decisions),
         )
 

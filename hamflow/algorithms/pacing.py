@@ -52,8 +52,9 @@ def _earned(settings: Settings, system: System) -> float:
     decisions = settings.decisions
     if settings.decisions_per_update:
         return decisions / settings.decisions_per_update
-    few = 27 * math.sqrt(decisions)
-    return max(decisions / 384, min(few, 9_000)) if is_cheap(system) else max(decisions / 30, few)
+    if is_cheap(system):
+        return max(decisions / 384, min(decisions / 40, 9_000))
+    return max(decisions / 30, 27 * math.sqrt(decisions))
 
 
 def learning_rate(width: int, updates: int) -> float:

@@ -249,7 +249,9 @@ class Picard(Soft, Decoupled):
         return has_grid and (self.temperature != 0 or self.direct)
 
     def _random_share(self, system: System) -> float:
-        if self.temperature != 0 or self.generator:
+        # Few episodes of a noisy system pass through rare states, and most of those are calm.
+        is_scarce = system.has_equations and 0 < self.decisions <= MOST_ROWS
+        if self.temperature != 0 or self.generator or is_scarce:
             return SOFT_SHARE
         # Where V itself is an answer, many actions must reach states that noise alone would not.
         is_large = system.has_equations and not fits_grid(system.actions)
