@@ -13,7 +13,7 @@ from hamflow import keys
 from hamflow.actions import ActionSet, Box
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.model import FINEST_GRAIN, Model
-from hamflow.modules.policy import Policy, Repeated
+from hamflow.modules.policy import Policy
 from hamflow.resumable import Resumable
 
 CALM_LEVELS = 0.3
@@ -50,7 +50,7 @@ class Explorer(Resumable, TensorDictModuleBase):
         self.model, self.random_share, self.noise = model, random_share, noise
         self.correlation_time, self.warmup = correlation_time, warmup
         self._allocate(0)
-        self._act = Repeated(Policy(model, for_user=False))
+        self._act = Policy(model, for_user=False).forward
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, actions = tensordict.get(keys.OBSERVATION), self.model.actions
@@ -145,7 +145,7 @@ class CorrelatedExplorer(Resumable, TensorDictModuleBase):
         self.in_keys, self.out_keys = [keys.OBSERVATION, keys.DURATION], [keys.ACTION]
         self.actor, self.correlation_time = actor, correlation_time
         self.drift = torch.zeros(())
-        self._act = Repeated(_Driven(actor, correlation_time, noise))
+        self._act = _Driven(actor, correlation_time, noise).forward
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, last_hold = tensordict.get(keys.OBSERVATION), tensordict.get(keys.DURATION)

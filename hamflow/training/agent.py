@@ -1,7 +1,7 @@
 """A trained agent, as users call it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from hamflow.errors import SettingError
 from hamflow.layouts import Layout
 from hamflow.modules.model import Model
 from hamflow.modules.own import Networks
-from hamflow.modules.policy import Policy, in_user_form, recorded
+from hamflow.modules.policy import Policy, in_user_form
 from hamflow.training import inputs
 from hamflow.training.verdict import Verdict
 
@@ -46,7 +46,6 @@ class Agent:
     """Whether its last run began from a trained agent."""
     verdict: Verdict | None = None
     """How its last run on an environment ended. A run on a log, or one under way, has none."""
-    _act_once: Callable[[Tensor], Tensor] | None = field(default=None, init=False)
 
     @property
     def device(self) -> torch.device:
@@ -57,11 +56,9 @@ class Agent:
         """The best action, or the mode of a soft policy."""
         rows, batch, device = inputs.observations(self.system.layout, observation)
         if len(rows) == 1 and self.model.normalizer.mean.is_cpu:
-            if self._act_once is None:
-                self._act_once = recorded(Policy(self.model), torch.from_numpy(rows))
             with torch.inference_mode():
-                action = self._act_once(torch.from_numpy(rows)).numpy()
-            return _shaped(action, batch, device)
+                action = self.model.act(torch.from_numpy(rows))
+            return _shaped(in_user_form(self.model.actions, action).numpy(), batch, device)
         return _shaped(self._in_parts(Policy(self.model), rows), batch, device)
 
     def value(self, observation: Any) -> Any:
@@ -126,10 +123,6 @@ class Agent:
                     f"The agent has the {name} {trained}, but the environment has {given}. Pass the"
                     " system that it was trained on."
                 )
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A copy records its own networks.
-        return vars(self) | {"_act_once": None}
 
     def _log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         log_prob, actions = self.model.log_prob(observation, action), self.system.actions

@@ -21,7 +21,6 @@ from ledger import markdown
 from stable_baselines3 import DQN, SAC, TD3
 
 import hamflow
-from hamflow.modules.policy import WORTH_RECORDING
 from hamflow.training import archive, new_agent, run_folder
 from hamflow.training.sources import Lanes
 
@@ -51,8 +50,7 @@ def collecting(algorithm: str, seconds: float, lanes: int, processes: int = 0) -
     agent = new_agent(algorithm, env, discount_rate=1.0, decisions=200_000)
     count = agent.settings.decisions_per_round
     collector = Lanes.of(agent, env).collector
-    for _ in range(WORTH_RECORDING * lanes // count + 1):
-        collector.next()
+    collector.next()
     bare = Busy(seconds)
     bare.reset(seed=0)
 
@@ -98,7 +96,7 @@ if __name__ == "__main__":
     }
     rows["ct_sac, 256 wide, with LayerNorm"] = acting("ct_sac", SAC, 256, actor_width=256)
     rows["picard, 5 choices, against DQN"] = acting("picard", DQN, 64, choices=5)
-    rows["picard, a grid of 65, against SAC"] = acting("picard", SAC, 64)
+    rows["picard, one action, against SAC"] = acting("picard", SAC, 64)
     show("one observation", rows)
     cases = [(50e-6, lanes) for lanes in (64, 32, 1)] + [(500e-6, 16), (500e-6, 16, 2)]
     show(
