@@ -62,7 +62,7 @@ def train(
 
     made, given = assembly.gather(env, config, flags, usual)
     preset = given.pop("preset", None)
-    given = preparation.checked_settings(algorithm, given)
+    given = preparation.checked_settings(start, given)
     if not isinstance(made, hamflow.envs.TimedEnv):
         default = offline.log_settings(start, given | {"preset": preset})
     elif isinstance(start, str):

@@ -37,9 +37,7 @@ def log_settings(start: str | Agent, given: dict[str, Any]) -> Settings:
         )
     algorithm = start if isinstance(start, str) else start.algorithm
     require_known("algorithm", algorithm, ALGORITHMS)
-    given = preparation.checked_settings(
-        algorithm, {k: given[k] for k in given.keys() - {"preset"}}
-    )
+    given = preparation.checked_settings(start, {k: given[k] for k in given.keys() - {"preset"}})
     if isinstance(start, Agent):
         if not start.system.logged:
             raise SettingError(

@@ -71,7 +71,7 @@ def continued_agent(earlier: Agent, env: TimedEnv, **settings: Any) -> Agent:
             f"The agent was trained for the horizon {horizon}, but the environment has"
             f" {env.simulator.horizon}. Pass one with the same horizon, or train a new agent."
         )
-    given = checked_settings(earlier.algorithm, settings)
+    given = checked_settings(earlier, settings)
     asked = type(earlier.settings)(**continued_settings(earlier, given))
     system, _ = _measure(env, asked)
     # The networks answer in units of the earlier rewards.
@@ -159,14 +159,16 @@ def _episode_caps(agent: Agent, lanes: int) -> torch.Tensor:
     return caps.round()
 
 
-def checked_settings(algorithm: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """`settings` as plain numbers, if `algorithm` has them all."""
+def checked_settings(start: str | Agent, settings: dict[str, Any]) -> dict[str, Any]:
+    """`settings` as plain numbers, if an algorithm, or the form of it in an agent, has them all."""
     if torch.get_default_dtype() != torch.float32:
         raise SettingError(
             f"torch's default dtype is {torch.get_default_dtype()}, but the networks are float32."
             " Set it back, and have initial_state return float64 if your equations need it."
         )
-    known = [field.name for field in dataclasses.fields(ALGORITHMS[algorithm])]
+    algorithm = start if isinstance(start, str) else start.algorithm
+    kind = ALGORITHMS[start] if isinstance(start, str) else type(start.settings)
+    known = [field.name for field in dataclasses.fields(kind)]
     for name in settings:
         require_known(f"setting of {algorithm}", name, known)
     return {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}

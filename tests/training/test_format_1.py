@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 
 import hamflow
+from hamflow.cli import main
 from hamflow.report.files import read_progress, read_status
 
 KEPT = Path(__file__).parent / "format_1"
@@ -126,6 +127,18 @@ def test_a_finished_run_is_trained_further(name):
     expected = pytest.approx(ANSWERS[name]["value"], rel=0.01)
     assert answers_of(further, ANSWERS[name])["value"] == expected
     check_saving(further, name)
+
+
+@pytest.mark.parametrize("name", ["finished_grid", "ct_ddpg_octaves"])
+def test_the_command_trains_it_further(name):
+    assert main(["train", str(copied(name)), "--updates", "4", "--out", "further"]) == 0
+    assert read_status(Path("further")) == "finished"
+
+
+def test_an_actor_that_took_no_uniform_actions_still_takes_none():
+    for name, share in {"robot_actor": 0.0, "gated_actor": 0.35}.items():
+        agent = hamflow.load(copied(name))
+        assert agent.settings.explorer(agent.model).random_share == share
 
 
 def test_a_sweep_keeps_its_finished_run_and_resumes_the_other():

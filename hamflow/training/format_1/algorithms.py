@@ -85,6 +85,10 @@ class FirstPicard(Picard, FirstLayers):
 
     def explorer(self, model: Model) -> Explorer:
         share, time = self.random_share or 0.0, self.correlation_time or 0.0
+        has_actor = isinstance(model, DecoupledModel) and model.actor_network is not None
+        if has_actor and (self.window or self.network == "relu" or model.behaviour):
+            # Such a run stored a share, and never used it.
+            share = 0.0
         return _FirstExplorer(model, share, self.exploration_noise, time, self.warmup)
 
     def _searches(self, system: System) -> bool:
