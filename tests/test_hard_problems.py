@@ -10,6 +10,7 @@ from gymnasium import spaces
 import hamflow
 from hamflow.errors import SettingError
 from hamflow.training import new_agent
+from hamflow.training.watchdog import Watchdog
 
 BRIEF = {"updates": 1_500, "width": 32, "evaluations": 1, "compile": False, "progress": False}
 
@@ -177,6 +178,8 @@ def test_episodes_that_all_terminate_at_one_time_bound_the_lookahead():
 
     agent = new_agent("picard", rates(type("Ends", (Small,), {"move": move})), discount_rate=1e-7)
     assert agent.system.scales.lookahead == pytest.approx(20, rel=1e-4)
+    # A policy that lives on would be worth far more, which is no sign of divergence.
+    Watchdog(agent).check({"highest_value": 1e4}, updates=1)
     assert new_agent("picard", rates(Falls), discount_rate=0.1).system.scales.lookahead == 10
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from hamflow.errors import RunFolderError
-from hamflow.report.files import read_progress, read_status, save_figure
+from hamflow.report.files import read_json, read_progress, read_status, save_figure
 
 TABLE, PLOT = "sweep.csv", "sweep.png"
 RESAMPLES = 2_000
@@ -49,7 +49,8 @@ def rank(groups: Mapping[tuple[str, str], list[Path]], out: Path) -> list[Rank]:
         whole = [f for f in folders if read_status(f) != "diverged"]
         runs = [_curve(read_progress(folder)) for folder in whole]
         lost = len(folders) - len(runs)
-        finals = np.array([scores[-1] for _, scores in runs] + [-np.inf] * lost)
+        ends = [_kept(f, scores[-1]) for f, (_, scores) in zip(whole, runs, strict=True)]
+        finals = np.array(ends + [-np.inf] * lost)
         ranks.append(Rank(label, task, len(folders), lost, *map(float, interval(finals))))
         curves[ranks[-1]] = runs
     ranks.sort(key=lambda each: (each.task, -each.score))
@@ -57,6 +58,12 @@ def rank(groups: Mapping[tuple[str, str], list[Path]], out: Path) -> list[Rank]:
         _write(ranks, out / TABLE)
         _draw({each: curves[each] for each in ranks}, out / PLOT)
     return ranks
+
+
+def _kept(folder: Path, last: float) -> float:
+    """The score of the policy that the folder holds, which may be an earlier one."""
+    verdict = read_json(folder / "summary.json").get("verdict") or {}
+    return last if verdict.get("restored_from") is None else verdict["integrated_return"]
 
 
 def table(ranks: list[Rank]) -> str:
@@ -67,7 +74,9 @@ def table(ranks: list[Rank]) -> str:
             (each.task, each.label, str(each.runs), str(each.diverged), f"{each.score:.4g}", ends)
         )
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join(
+        "  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines
+    )
 
 
 def _curve(progress: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

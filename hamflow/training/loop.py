@@ -79,11 +79,12 @@ def fit(
             with closing(Progress(name, learner.update.count, settings.updates, progress)) as bar:
                 status = _run(keeper, bar, heard, log, probe, callback)
         except DivergenceError as error:
-            if referee.rescue(str(error)):
-                keeper.end("finished")
-                return agent
-            agent.verdict = Verdict.diverged(str(error))
+            if not (is_rescued := referee.rescue(str(error))):
+                agent.verdict = Verdict.diverged(str(error))
+            # It stays resumable, since the cause may be a passing fault of the simulator.
             keeper.end("diverged", cause=str(error))
+            if is_rescued:
+                return agent
             raise
         if status != "interrupted":
             referee.conclude(is_final=status == "finished")

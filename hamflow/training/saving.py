@@ -73,9 +73,9 @@ def _read_verdict(folder: Path) -> Verdict | None:
     file = folder / (SUMMARY if (folder / SUMMARY).exists() else CONFIG)
     with archive.blaming(file):
         content = json.loads(file.read_bytes())
-        if content.get("status") == "diverged":
-            return Verdict.diverged(content["cause"])
-        return Verdict.of(**content["verdict"]) if content.get("verdict") else None
+        if content.get("verdict"):
+            return Verdict.of(**content["verdict"])
+        return Verdict.diverged(content["cause"]) if content.get("status") == "diverged" else None
 
 
 def read_agent(folder: str | Path, networks: NetworksLike) -> Agent:

@@ -72,7 +72,8 @@ class Watchdog(Resumable):
         scales = self.scales
         entropy = self.agent.model.temperature * ENTROPY_ALLOWANCE * self.agent.system.actions.size
         slack = entropy + scales.reward_spread + 0.05 * abs(scales.reward_mean)
-        span = scales.horizon or scales.lookahead
+        # A deadline is only what random actions met, and a good policy may outlive it.
+        span = scales.horizon or 1 / scales.discount_rate
         floor = (self.lowest_rate - slack) * span + self.lowest_lump
         ceiling = (self.highest_rate + slack) * span + self.highest_lump
         if scales.horizon:

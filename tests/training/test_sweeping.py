@@ -106,6 +106,9 @@ def test_a_diverged_run_counts_against_its_settings(tmp_path, tiny):
     calm, both = ranking.rank({("", "both"): folders, ("", "calm"): folders[:1]}, tmp_path)
     assert (calm.label, calm.score) == ("calm", summary(folders[0])["integrated_return"])
     assert (both.runs, both.diverged, both.score) == (2, 1, -np.inf)
+    restored = {"verdict": {"restored_from": 2_048, "integrated_return": 123.0}}
+    (folders[0] / "summary.json").write_text(json.dumps(summary(folders[0]) | restored))
+    assert ranking.rank({("", "calm"): folders[:1]}, tmp_path)[0].score == 123
 
 
 @pytest.mark.parametrize(

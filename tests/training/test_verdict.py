@@ -290,6 +290,16 @@ def test_a_divergence_after_a_good_policy_gives_that_one(tracking, tmp_path, cap
     assert same_weights(agent, hamflow.load(tmp_path)) and "diverged" in capsys.readouterr().err
 
 
+def test_a_fault_of_the_simulator_gives_the_good_policy_and_can_be_resumed(tracking, tmp_path):
+    def fault(agent, row):
+        if row["decisions"] == 4_096:
+            raise DivergenceError("The observation is not finite.")
+
+    agent = hamflow.train("ct_td3", tracking, out=tmp_path, callback=fault, **RUN)
+    assert agent.verdict.ok and hamflow.load(tmp_path).verdict == agent.verdict
+    assert hamflow.resume(tmp_path, tracking).verdict.divergence is None
+
+
 def test_with_nothing_good_it_raises_and_loading_says_so(tracking, tmp_path, capsys):
     def ruin(agent, row):
         for weight in agent.model.critic_network.parameters():
