@@ -1,6 +1,7 @@
 """Agents, users' controllers and baselines, as the actors that `roll_out` takes."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from hamflow.actions import ActionSet, Box
 from hamflow.envs import TimedEnv
 from hamflow.modules.model import Model
-from hamflow.modules.policy import Policy, Repeated
+from hamflow.modules.policy import Policy
 from hamflow.training import inputs
 from hamflow.training.agent import ROWS_AT_ONCE
 from hamflow.training.rollouts import Act, Actor
@@ -22,7 +23,7 @@ Controller = Callable[[Any], Any]
 
 def of_model(model: Model, device: torch.device) -> Actor:
     """The best action, or the mode of a soft policy."""
-    policy = Repeated(Policy(model, for_user=False))
+    policy = Policy(model, for_user=False)
 
     def act(observation: Tensor, running: np.ndarray) -> Tensor:
         parts = observation.to(device).split(ROWS_AT_ONCE)
@@ -54,7 +55,7 @@ def of_controller(controller: Controller, env: TimedEnv, *, copied: bool) -> Act
     def begun() -> Controller:
         own: Any = copy.deepcopy(controller) if copied else controller
         if has_state(own):
-            own.reset()
+            _owner(own).reset()
         return own
 
     def actor(episodes: range) -> Act:
@@ -72,7 +73,9 @@ def of_controller(controller: Controller, env: TimedEnv, *, copied: bool) -> Act
             for lane in np.flatnonzero(running).tolist():
                 if lane not in controllers:
                     controllers[lane] = begun()
-                chosen = controllers[lane](inputs.as_given(env.layout, rows[lane]))
+                # A controller may plan by gradients.
+                with torch.enable_grad():
+                    chosen = controllers[lane](inputs.as_given(env.layout, rows[lane]))
                 held[lane] = inputs.one_action(actions, chosen)
             return torch.tensor(held)
 
@@ -82,7 +85,12 @@ def of_controller(controller: Controller, env: TimedEnv, *, copied: bool) -> Act
 
 
 def has_state(controller: Controller) -> bool:
-    return callable(getattr(controller, "reset", None))
+    return callable(getattr(_owner(controller), "reset", None))
+
+
+def _owner(controller: Controller) -> Any:
+    """A method such as `pid.step` keeps its state in its object."""
+    return controller.__self__ if inspect.ismethod(controller) else controller
 
 
 def can_be_copied(controller: Controller) -> bool:

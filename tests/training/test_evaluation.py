@@ -72,7 +72,9 @@ def test_an_agent_its_act_and_its_keyword_agree_and_bring_its_discount_rate(sde)
         _ = as_function.discounted_return
 
 
-@pytest.mark.parametrize("make", [Counter, locked_counter, counting_function])
+@pytest.mark.parametrize(
+    "make", [Counter, locked_counter, counting_function, lambda: Counter().__call__]
+)
 @pytest.mark.parametrize("is_own", [False, True])
 def test_a_controller_with_state_has_one_episode_at_a_time(make, is_own, sde, plant):
     if is_own:
@@ -94,6 +96,15 @@ def test_a_controller_with_state_has_one_episode_at_a_time(make, is_own, sde, pl
     gains = np.subtract(counted.integrated_returns, idle.integrated_returns)
     assert gains == pytest.approx([0.1 * (0.1 + 0.2 + 0.3 + 0.4)] * 3, abs=1e-5)
     assert len(set(idle.integrated_returns)) == 3
+
+
+def test_a_controller_may_use_autograd(sde):
+    def descend(observation):
+        x = torch.tensor(observation, requires_grad=True)
+        return -torch.autograd.grad(x.square().sum() / 4, x)[0].numpy()
+
+    ours, plain = (hamflow.evaluate(each, sde(), 2) for each in (descend, lambda x: -x / 2))
+    assert ours.integrated_returns == pytest.approx(plain.integrated_returns)
 
 
 def test_lanes_that_end_early_do_not_shift_the_noise_of_the_others(sde):
