@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from hamflow.errors import SettingError, require_known
 from hamflow.modules.layers import Body
 
-NetworksLike: TypeAlias = "Networks | Body | Mapping[str, Body] | None"
+type NetworksLike = Networks | Body | Mapping[str, Body] | None
 
 
 @dataclass(frozen=True)

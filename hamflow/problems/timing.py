@@ -64,7 +64,7 @@ def at_time_zero(function: Function, usual: int) -> Function:
 def _takes_time(function: Callable[..., Any], usual: int) -> bool:
     try:
         signature = inspect.signature(getattr(function, "forward", function))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     needed = (p for p in signature.parameters.values() if p.default is p.empty)
     return sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in needed) > usual

@@ -113,6 +113,6 @@ def _day(text: str, day_first: bool, points_tell: bool) -> float:
             # The parser would fill in whatever a text leaves out.
             found, again = (parser.parse(text, default=datetime(n, n, n)).date() for n in (1, 3))
             is_read = found == again and bool(re.search("[A-Za-z]{3}", text))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return np.nan
     return (found - date(1970, 1, 1)).days if is_read and 1678 < found.year < 2262 else np.nan

@@ -25,7 +25,7 @@ from hamflow.training.saving import load, load_env, read_config, reading_options
 from hamflow.training.sources import Lanes, Logged, Source
 
 if TYPE_CHECKING:
-    from typing_extensions import TypeIs
+    from typing import TypeIs
 
     from hamflow.tables import Log
 

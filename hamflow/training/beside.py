@@ -5,16 +5,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 from hamflow.envs.own.workers import process_context
 from hamflow.errors import HamflowError, WorkerError
 
-Result = TypeVar("Result")
-
 
 @contextmanager
-def beside(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+def beside[Result](job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Start `job`, and yield a function that waits for its result. Leaving the block stops it.
 
     A `Pool` waits forever for a worker that died, and for a lock that a worker held when the pool

@@ -30,7 +30,7 @@ def observations(layout: Layout, given: Any) -> tuple[np.ndarray, Batch, device 
     for entry in entries:
         try:
             part = entry.pick(given)
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             wanted = ", ".join(each.name for each in entries)
             raise SettingError(f"The observation lacks {entry.name}. Pass {wanted}.") from None
         home = part.device if isinstance(part, Tensor) else None

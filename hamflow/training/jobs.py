@@ -6,21 +6,19 @@ import time
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
-from typing import Any, TypeVar
+from typing import Any
 
 import loky
 
 from hamflow.errors import HamflowError, WorkerError
 from hamflow.training import cluster
 
-Result = TypeVar("Result")
-
 TRIES = 3
 """A job whose worker dies is given to a new one, this many times in all."""
 MOST_AT_ONCE = 1_024
 
 
-def completed(
+def completed[Result](
     jobs: Mapping[str, Callable[[], Result]],
     workers: int = 0,
     ray: str | None = None,
@@ -28,7 +26,7 @@ def completed(
     cores: int = 1,
     gpus: int = 0,
     fresh: bool = False,
-) -> Generator[tuple[str, Future[Result]], None, None]:
+) -> Generator[tuple[str, Future[Result]]]:
     """The name and the outcome of each job as it ends. Closing the iterator stops the others.
 
     Args:
@@ -57,7 +55,7 @@ def completed(
             yield names[future], future
 
 
-def _insist(runner: "_Local | _OnRay", job: Callable[[], Result]) -> Result:
+def _insist[Result](runner: "_Local | _OnRay", job: Callable[[], Result]) -> Result:
     for _ in range(TRIES):
         if runner.is_closed:
             break
@@ -81,7 +79,7 @@ class _Local:
         self._idle: list[Any] = []
         self._pools: list[Any] = []
 
-    def run(self, job: Callable[[], Result]) -> Result:
+    def run[Result](self, job: Callable[[], Result]) -> Result:
         try:
             pool = self._idle.pop()
         except IndexError:
@@ -121,7 +119,7 @@ class _OnRay:
         self._remote = ray.remote(num_cpus=cores, num_gpus=gpus, max_retries=0)(lambda job: job())
         self._tasks: list[Any] = []
 
-    def run(self, job: Callable[[], Result]) -> Result:
+    def run[Result](self, job: Callable[[], Result]) -> Result:
         self._tasks.append(task := self._remote.remote(job))
         try:
             return self._ray.get(task)

@@ -95,7 +95,9 @@ class Recorder:
             observation, _, figures = self._reader.step(
                 self._reader.actions.random(1, generator).numpy()
             )
-            episode.rewritten |= not all(map(np.array_equal, kept, self._parts(before)))
+            episode.rewritten |= not all(
+                map(np.array_equal, kept, self._parts(before), strict=True)
+            )
             episode.durations.append(figures[0, FIGURES.index("duration")])
             episode.rewards.append(np.asarray(self._tap.last[1]).item())
             episode.terminated, episode.truncated = map(bool, figures[0, -2:])

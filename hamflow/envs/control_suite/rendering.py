@@ -33,7 +33,7 @@ def choose_camera(model: mujoco.MjModel, name: str | None) -> int:
 
 def render(
     model: mujoco.MjModel, poses: np.ndarray, camera: int, width: int, height: int
-) -> Generator[bytes, None, None]:
+) -> Generator[bytes]:
     """One RGB frame for each of `poses`, as it is drawn."""
     command = [sys.executable, "-P", str(_PAINTER), str(camera), str(width), str(height)]
     size, failures = width * height * 3, []
