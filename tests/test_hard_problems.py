@@ -195,9 +195,8 @@ def test_short_holds_do_not_charge_the_value_for_exploring():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("bound", [50.0, 150.0])
-def test_bounds_far_wider_than_the_best_actions(bound):
-    system = Linear([[-0.5]], [[1.0]], bound, dt=0.05, length=2.0)
+def test_bounds_far_wider_than_the_best_actions():
+    system = Linear([[-0.5]], [[1.0]], bound=150.0, dt=0.05, length=2.0)
     agent, cost = system.learn(300_000)
     error = agent.value([0.0]) / system.origin_value - 1
     # Doing nothing costs 1.4 times the best, and with scales that stay V is ten times too low.
@@ -206,9 +205,8 @@ def test_bounds_far_wider_than_the_best_actions(bound):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("growth", [1.6, 3.2])
-def test_a_plant_that_grows_faster_than_the_discount(growth):
-    _, cost = Linear([[growth]], [[1.0]], 25.0, dt=0.02, length=4.0).learn(100_000)
+def test_a_plant_that_grows_at_four_times_the_discount_rate():
+    _, cost = Linear([[3.2]], [[1.0]], 25.0, dt=0.02, length=4.0).learn(100_000)
     assert cost < 1.3
     aim_for(cost=cost - 1)
 

@@ -58,7 +58,7 @@ def by_recipe(algorithm: str, states: int, out: str, **settings) -> None:
 def measure(interface, algorithm: str, size: str, folder: str) -> Row:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/cache"
     settings = SIZES[size] | {"evaluations": 4, "compile": True}
-    # At its own rate, picard diverges on one lane's first few rows, and at ten times its width.
+    # At their own rate, gated networks diverge at ten times their width.
     settings["learning_rate"] = 1e-4
     decisions, updates = settings["decisions"], settings["updates"]
     with timed_phases() as seconds:
