@@ -75,6 +75,9 @@ class Picard(Soft, Decoupled):
     "silu". "relu" is normalised too, and "plain" is ReLU alone."""
     time_features: TimeForm | Literal["auto"] = "auto"
     """With a horizon, how the networks see the time: by default the time left and its logarithm."""
+    duration_sampling: bool | None = None
+    """Whether replay is sampled in proportion to duration. Otherwise rows are weighted by it, which
+    is the default where events end the holds."""
     window: float | Literal["auto"] = "auto"
     """In time units. A shorter hold is joined to those after it. "auto" makes windows last about
     the response time, unless `richardson` is on."""
@@ -140,6 +143,7 @@ class Picard(Soft, Decoupled):
         width = self.width or (48 if "gated" in network else 64 + 32 * min(2, size // 12))
         time: TimeForm = "deadline" if self.follows_data else "left"
         is_cheap = pacing.is_cheap(system)
+        is_by_time = not system.has_events
         return replace(
             sized,
             updates=updates,
@@ -148,6 +152,7 @@ class Picard(Soft, Decoupled):
             polyak_rate=polyak_rate,
             correlation_time=_given(self.correlation_time, window + hold / 2 if window else 0.0),
             random_share=_given(self.random_share, self._random_share(system)),
+            duration_sampling=_given(self.duration_sampling, is_by_time),
             network=network,
             time_features=time if self.time_features == "auto" else self.time_features,
             width=width,
@@ -219,6 +224,7 @@ class Picard(Soft, Decoupled):
             literal=self.literal,
             penalty=model.penalty,
             anchored=bool(system.scales.horizon),
+            weighs_durations=self.duration_sampling is False,
         )
 
     def lanes_of(self, env: TimedEnv, seed: int, device: torch.device | None = None) -> TimedEnv:
@@ -281,5 +287,5 @@ class Picard(Soft, Decoupled):
         return super()._row_bytes(system) + self.generator * known
 
 
-def _given(setting: float | None, default: float) -> float:
+def _given[T](setting: T | None, default: T) -> T:
     return default if setting is None else setting

@@ -57,6 +57,9 @@ class PicardLoss(TimedLoss):
         literal: Fit q itself to Richardson's estimate, and leave the residual out. It can diverge.
         penalty: A module from observations to `[rows, nodes]`, taken from q in the search.
         anchored: Whether there is a horizon, near which errors must keep their weight.
+        weighs_durations: Count each row in proportion to its duration, for a batch that was drawn
+            uniformly. Where events end holds, a brief one has a huge q̂, and this takes it in often
+            and lightly, where `DurationSampler` would seldom and in full.
     """
 
     value_network: TensorDictModule
@@ -86,12 +89,13 @@ class PicardLoss(TimedLoss):
         literal: bool = False,
         penalty: nn.Module | None = None,
         anchored: bool = False,
+        weighs_durations: bool = False,
     ) -> None:
         super().__init__(discount_rate, richardson and not generator, temperature, reward_scale)
         require_positive("flow_step", flow_step)
         self.literal, self.generator = literal, generator
         self.direct = generator and direct
-        self.penalty, self.anchored = penalty, anchored
+        self.penalty, self.anchored, self.weighs_durations = penalty, anchored, weighs_durations
         self.learns_scale = self.tensor_keys.error_scale in rate_network.out_keys
         if isinstance(
             network := getattr(rate_network, "module", None), FactoredRate | NearPolicyRate
@@ -141,10 +145,13 @@ class PicardLoss(TimedLoss):
         else:
             *taken, scale = self._rates(self.rate_network_params, observation, action, own, heads)
         residuals = [estimate - rate for estimate, rate in zip(estimates, taken, strict=True)]
-        weight = self._weight(scale, old[0][0], observation)
+        weight, counts = self._weight(scale, old[0][0], observation), None
+        if self.weighs_durations:
+            counts = holds.duration / holds.duration.mean()
+            weight = weight * counts.sqrt()
         losses = {"loss_rate": mean_squares([weight * each for each in residuals])}
         if self.learns_scale:
-            losses["loss_scale"] = self._scale_loss(scale, residuals[0].detach())
+            losses["loss_scale"] = self._scale_loss(scale, residuals[0].detach(), counts)
 
         if self.direct:
             # The generator knows nothing of the end. V pays there for what V̄ gets wrong about it.
@@ -203,11 +210,11 @@ class PicardLoss(TimedLoss):
             scale = torch.minimum(scale, self.reward_scale * (1 + below) / 2)
         return torch.rsqrt(self._unit(scale, observation) * self.reward_scale)
 
-    def _scale_loss(self, scale: Tensor, residual: Tensor) -> Tensor:
+    def _scale_loss(self, scale: Tensor, residual: Tensor, counts: Tensor | None) -> Tensor:
         """The likelihood of a heavy-tailed size, in which one wild residual counts for little."""
         size = residual.abs() + LEAST_SCALE / 10 * self.reward_scale
         surprise = 5 * torch.log(1 + size / (4 * scale)) + (scale / self.reward_scale).log()
-        return SCALE_WEIGHT * surprise.mean()
+        return SCALE_WEIGHT * (surprise if counts is None else counts * surprise).mean()
 
     @torch.no_grad()
     def _own_action(self, observation: Tensor) -> Tensor | None:

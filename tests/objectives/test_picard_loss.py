@@ -165,6 +165,18 @@ def test_keys_can_be_renamed_and_midpoints_and_lumps_are_optional():
     assert (renamed(batch("x", "dt")) == usual).all()
 
 
+def test_weighing_by_duration_equals_drawing_by_it():
+    batch = hamflow.make("lq").rollout(3).reshape(-1)[:3]
+    batch["next", "duration"] = torch.tensor([[0.1], [0.2], [0.5]])
+    drawn = batch[torch.tensor([0, 1, 1, 2, 2, 2, 2, 2])]
+    loss, _ = users_loss(richardson=False)
+    expected, unweighted = loss(drawn), loss(batch)
+    loss.weighs_durations = True
+    for name in ("loss_rate", "loss_value"):
+        assert loss(batch)[name].item() == pytest.approx(expected[name].item(), rel=1e-4)
+        assert unweighted[name].item() != pytest.approx(expected[name].item(), rel=0.01)
+
+
 def test_a_scale_of_errors_keeps_a_lost_episode_from_taking_up_the_fit():
     batch = hamflow.make("lq").rollout(8).reshape(-1)
     lost = batch.clone()
