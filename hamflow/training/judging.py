@@ -23,9 +23,9 @@ from hamflow.training.verdict import Verdict
 
 BRIEF_EPISODES = 128
 """A brief run with a budget of fewer episodes gets no trial, which would cost as much as it did."""
-LEAD = 0.01
+LEAD = 0.003
 """The share of what is at stake by which a policy must lead, since the search is not exact."""
-NARROW_LEAD = 10
+NARROW_LEAD = 30
 """Below this many times that, the lead is checked against further constants."""
 SETBACK = 0.03
 """The share that a final policy must have lost. Short of that, its better V counts for more."""

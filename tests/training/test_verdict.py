@@ -156,6 +156,15 @@ def test_choices_are_all_tried_within_an_eighth_of_the_budget():
     assert Doors.steps - 20 * 5 == verdict.steps <= 20_000 / 8
 
 
+def test_a_sure_lead_counts_though_it_is_a_small_share_of_the_return(sde):
+    # Any action near 0 earns about 100, and following the state 0.6 more. Random ones earn −90.
+    def reward_rate(x, a):
+        return (100 + 0.6 * (a * x).sign() - 63 * a.square())[:, 0]
+
+    env = sde(drift=lambda x, a: 0 * x, reward_rate=reward_rate, episode_duration=0.5)
+    assert judge(scripted(env, lambda x: 1e-3 * x.sign()), env, 20_000).ok
+
+
 def test_a_small_lead_under_noise_gets_more_episodes():
     # The noise differs with the action, so pairing cannot remove it.
     def pay(env, action):
