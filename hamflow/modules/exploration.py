@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
-from torch import Tensor, nn
+from torch import Tensor
 
 from hamflow import keys
 from hamflow.actions import ActionSet, Box
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.model import FINEST_GRAIN, Model
-from hamflow.modules.policy import Policy
 from hamflow.resumable import Resumable
 
 CALM_LEVELS = 0.3
@@ -50,13 +49,12 @@ class Explorer(Resumable, TensorDictModuleBase):
         self.model, self.random_share, self.noise = model, random_share, noise
         self.correlation_time, self.warmup = correlation_time, warmup
         self._allocate(0)
-        self._act = Policy(model, for_user=False).forward
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, actions = tensordict.get(keys.OBSERVATION), self.model.actions
         # Among a few dozen lanes, NumPy's small operations take a third of the time of torch's.
         is_new = self._renew(tensordict.get(keys.DURATION).cpu().numpy()[:, 0])
-        best = self._act(observation).detach().cpu().numpy()
+        best = self.model.act(observation).detach().cpu().numpy()
         if isinstance(actions, Box):
             action = self._continuous(best, actions, is_new[:, None])
         else:
@@ -110,27 +108,6 @@ def _uneven(mean: float, level: np.ndarray) -> np.ndarray:
     return mean * size / usual if mean <= usual else 1 - (1 - size) * (1 - mean) / (1 - usual)
 
 
-class _Driven(nn.Module):
-    """One decision of a `CorrelatedExplorer`: its action, and its noise."""
-
-    def __init__(self, actor: SquashedGaussian, correlation_time: float, noise: float) -> None:
-        super().__init__()
-        self.actor, self.correlation_time, self.noise = actor, correlation_time, noise
-
-    def forward(
-        self, observation: Tensor, last_hold: Tensor, drift: Tensor, noise: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        if self.correlation_time:
-            # An Ornstein–Uhlenbeck step.
-            memory = _memory(last_hold, self.correlation_time)
-            noise = memory * drift + (1 - memory * memory).sqrt() * noise
-        if self.actor.stochastic:
-            return self.actor.action(observation, noise), noise
-        scale = self.actor.scale
-        action = self.actor.mode(observation) + self.noise * scale.radius * noise
-        return action.clamp(scale.low, scale.high), noise
-
-
 class CorrelatedExplorer(Resumable, TensorDictModuleBase):
     """Drives an actor with noise that keeps its direction for about `correlation_time`.
 
@@ -143,18 +120,23 @@ class CorrelatedExplorer(Resumable, TensorDictModuleBase):
     def __init__(self, actor: SquashedGaussian, correlation_time: float, noise: float) -> None:
         super().__init__()
         self.in_keys, self.out_keys = [keys.OBSERVATION, keys.DURATION], [keys.ACTION]
-        self.actor, self.correlation_time = actor, correlation_time
+        self.actor, self.correlation_time, self.noise = actor, correlation_time, noise
         self.drift = torch.zeros(())
-        self._act = _Driven(actor, correlation_time, noise).forward
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, last_hold = tensordict.get(keys.OBSERVATION), tensordict.get(keys.DURATION)
         noise = torch.randn(len(observation), len(self.actor.scale.low)).to(observation.device)
-        if not self.drift.ndim:
-            # There is no earlier noise to remember, even where a warm-up took the last decision.
-            last_hold = torch.zeros_like(last_hold)
-        action, self.drift = self._act(observation, last_hold, self.drift.to(noise.device), noise)
-        return tensordict.set(keys.ACTION, action)
+        # At first there is no noise to remember, even where a warm-up took the last decision.
+        if self.correlation_time and self.drift.ndim:
+            # An Ornstein–Uhlenbeck step.
+            memory = _memory(last_hold, self.correlation_time)
+            noise = memory * self.drift.to(noise.device) + (1 - memory * memory).sqrt() * noise
+        self.drift = noise
+        if self.actor.stochastic:
+            return tensordict.set(keys.ACTION, self.actor.action(observation, noise))
+        scale = self.actor.scale
+        action = self.actor.mode(observation) + self.noise * scale.radius * noise
+        return tensordict.set(keys.ACTION, action.clamp(scale.low, scale.high))
 
 
 class WarmUp(Resumable, TensorDictModuleBase):

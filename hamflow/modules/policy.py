@@ -7,15 +7,14 @@ from hamflow.modules.model import Model
 
 
 class Policy(nn.Module):
-    """From observations `[rows, size]` to actions, `for_user` in their shape or numbering."""
+    """From observations `[rows, size]` to actions, in the user's shape or numbering."""
 
-    def __init__(self, model: Model, *, for_user: bool = True) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.for_user = model, for_user
+        self.model = model
 
     def forward(self, observation: Tensor) -> Tensor:
-        action = self.model.act(observation)
-        return in_user_form(self.model.actions, action) if self.for_user else action
+        return in_user_form(self.model.actions, self.model.act(observation))
 
 
 def in_user_form(actions: ActionSet, rows: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ from torch import Tensor
 from hamflow.actions import ActionSet, Box
 from hamflow.envs import TimedEnv
 from hamflow.modules.model import Model
-from hamflow.modules.policy import Policy
 from hamflow.training import inputs
 from hamflow.training.agent import ROWS_AT_ONCE
 from hamflow.training.rollouts import Act, Actor
@@ -23,11 +22,10 @@ Controller = Callable[[Any], Any]
 
 def of_model(model: Model, device: torch.device) -> Actor:
     """The best action, or the mode of a soft policy."""
-    policy = Policy(model, for_user=False)
 
     def act(observation: Tensor, running: np.ndarray) -> Tensor:
         parts = observation.to(device).split(ROWS_AT_ONCE)
-        return torch.cat([policy(part) for part in parts]).cpu()
+        return torch.cat([model.act(part) for part in parts]).cpu()
 
     return lambda episodes: act
 
