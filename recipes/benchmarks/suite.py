@@ -6,6 +6,7 @@
 
     cstr picard 3       the task's budget, on seed 3
     cstr picard-30s 3   a budget meant for 30 seconds, with nothing compiled beforehand
+    cstr blind 3        crippled on purpose, to test the verdict; so are "frozen" and "hasty"
     cstr ppo 3          Stable-Baselines3's PPO for 60 seconds
     cstr constant       the best constant action
 
@@ -16,9 +17,12 @@ The plants are TargetGym's, and the motor is gym-electric-motor's.
 import math
 import os
 import tempfile
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
+import gymnasium
+import numpy as np
 import torch
 from ledger import Job, Ledger, Row, processor_seconds
 from suite_rivals import best_constant, ppo
@@ -29,18 +33,23 @@ import hamflow
 SEEDS = (3, 4, 5)
 PPO_SEEDS = (3,)
 SHORT_SECONDS = 30
+CRIPPLED = {
+    "blind": {"updates": 400},
+    "frozen": {"updates": 20, "learning_rate": 1e-7},
+    "hasty": {"updates": 100},
+}
+CRIPPLED_BUDGET = 20_000
 
 
-def picard(task: Task, seed: int, decisions: int) -> Row:
+def picard(task: Task, seed: int, decisions: int, **settings: float) -> Row:
     torch.set_num_threads(1)
     task.make_env().close()  # Imports the task's package before the clock starts.
     started = processor_seconds()
     env = hamflow.from_gymnasium(task.make_env, reward_is="amount", dt=1.0)
     budget = {"discount_rate": task.discount_rate, "decisions": decisions}
-    agent = hamflow.train("picard", env, seed=seed, progress=False, **budget)
+    agent = hamflow.train("picard", env, seed=seed, progress=False, **budget, **settings)
     row = {"seconds": processor_seconds() - started, "decisions": decisions}
-    if (verdict := getattr(agent, "verdict", None)) is not None:
-        row |= {"ok": bool(verdict.ok), "restored_from": verdict.restored_from}
+    row |= {"ok": bool(agent.verdict.ok), "restored_from": agent.verdict.restored_from}
     return task.measure(agent.act) | row
 
 
@@ -50,9 +59,25 @@ def picard_from_cold(task: Task, seed: int) -> Row:
         return picard(task, seed, task.short_budget)
 
 
+def blinded(task: Task) -> Task:
+    """With every observation zero, so that a policy can at best be the best constant."""
+    return replace(
+        task,
+        make_env=lambda: gymnasium.wrappers.TransformObservation(
+            task.make_env(), np.zeros_like, None
+        ),
+        measure=lambda policy: task.measure(lambda seen: policy(np.zeros_like(seen))),
+    )
+
+
+def crippled(task: Task, how: str, seed: int) -> Row:
+    return picard(blinded(task) if how == "blind" else task, seed, CRIPPLED_BUDGET, **CRIPPLED[how])
+
+
 def jobs_of(task: Task) -> dict[str, Job]:
     jobs = {f"picard {seed}": partial(picard, task, seed, task.budget) for seed in SEEDS}
     jobs |= {f"picard-30s {seed}": partial(picard_from_cold, task, seed) for seed in SEEDS}
+    jobs |= {f"{how} {SEEDS[0]}": partial(crippled, task, how, SEEDS[0]) for how in CRIPPLED}
     jobs |= {f"ppo {seed}": partial(ppo, task, seed) for seed in PPO_SEEDS}
     jobs["constant"] = partial(best_constant, task)
     return {f"{task.name} {name}": job for name, job in jobs.items()}
@@ -89,6 +114,22 @@ def standing(found: list[Row]) -> tuple[float, float]:
     return -trips, fmean(row.get("score", -math.inf) for row in found)
 
 
+def verdicts(rows: dict[str, Row]) -> str:
+    """How often the verdict agrees with the scored episodes and the suite's own search."""
+    good, bad = [], []
+    for task in TASKS.values():
+        for constant in runs(rows, task, "constant"):
+            for kind in ("picard", "picard-30s", *CRIPPLED):
+                for row in runs(rows, task, kind):
+                    is_better = standing([row]) > standing([constant])
+                    if not is_better or task.is_met(row):
+                        (good if is_better else bad).append(not row.get("ok"))
+    return (
+        f"The verdict flags {sum(bad)} of {len(bad)} runs that are no better than the best"
+        f" constant, and {sum(good)} of {len(good)} that beat both it and the mark."
+    )
+
+
 def table(rows: dict[str, Row]) -> str:
     header = ["task", "marks", "constant", "PPO", "picard", "most s", "mark"]
     header += ["picard-30s", "most s", "at least PPO"]
@@ -122,7 +163,7 @@ def table(rows: dict[str, Row]) -> str:
             f"The short runs' mean is at least PPO's on {sum(level)} of {len(level)} tasks."
             f" On {late} of those, a run took over {SHORT_SECONDS} s."
         )
-    return "\n".join(text)
+    return "\n".join([*text, verdicts(rows)])
 
 
 if __name__ == "__main__":
