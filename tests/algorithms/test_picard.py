@@ -10,7 +10,9 @@ from hamflow.errors import SettingError
 from hamflow.training import new_agent
 from hamflow.training.accuracy import Judge
 
-SHORT = {"decisions": 400_000, "updates": 1_500, "batch_size": 512, "evaluations": 1}
+SHORT = {"decisions": 400_000, "updates": 1_500, "batch_size": 384, "depth": 2, "evaluations": 1}
+FINE = SHORT | {"batch_size": 512, "depth": 3}
+"""For a soft actor's density, and for q far from the policy."""
 
 
 @pytest.mark.parametrize(
@@ -24,7 +26,8 @@ SHORT = {"decisions": 400_000, "updates": 1_500, "batch_size": 512, "evaluations
 def test_lq_is_learned_on_a_grid_and_through_an_actor(states, temperature):
     env, judge = hamflow.make("lq", states=states), Judge(problems.lq(states), temperature)
     untrained = judge.measure(new_agent("picard", env, temperature=temperature))
-    trained = judge.measure(hamflow.train("picard", env, temperature=temperature, **SHORT))
+    size = FINE if temperature and states > 4 else SHORT
+    trained = judge.measure(hamflow.train("picard", env, temperature=temperature, **size))
     bounds = {"value_error": 0.05, "return_gap": 0.06, "total_variation": 0.2}
     # It is the error of V on another scale.
     del trained["start_error"]
@@ -44,7 +47,7 @@ def test_richardson_halves_the_errors_at_coarse_holds():
     env = hamflow.make("double-well", clock=clocks.Uniform(0.05, 0.25), episode_duration=3.0)
     judge = Judge(problems.double_well(), 0.2)
     plain, corrected = (
-        hamflow.train("picard", env, temperature=0.2, richardson=on, **SHORT | {"updates": 3_000})
+        hamflow.train("picard", env, temperature=0.2, richardson=on, **FINE | {"updates": 3_000})
         for on in (False, True)
     )
     assert 2 * judge.value_error(corrected) < judge.value_error(plain)
