@@ -165,6 +165,38 @@ def test_a_best_action_that_changes_at_every_decision():
     assert np.abs(agent.act(states) - states).mean() < 0.02 * 2
 
 
+@pytest.mark.slow
+def test_a_rare_prize_is_not_taken_for_an_outlier():
+    # One start in 400 lies at x = 5 and pays 1,000. Anything else costs about a thousandth.
+    def move(env, action):
+        return 0.0, 1_000.0 * (env.x == 5) - 1e-3 * action[0] ** 2, True, False, {"dt": 1.0}
+
+    def start(env):
+        return 5.0 if env.np_random.random() < 1 / 400 else env.np_random.uniform(-1, 1)
+
+    kind = type("Prize", (Small,), {"move": move, "start": start})
+    env = hamflow.from_gymnasium(kind, reward_is="amount")
+    agent = hamflow.train("picard", env, discount_rate=1e-3, decisions=20_000, **BRIEF)
+    assert agent.value([[0.0], [5.0]]) == pytest.approx([0, 1_000], abs=50)
+
+
+def test_exploring_stays_wide_until_each_lane_has_had_whole_episodes():
+    def reach_after(length):
+        def move(env, action):
+            return 0.0, -(action[0] ** 2), False, env.steps >= length, {"dt": 0.1}
+
+        def note(agent, row):
+            reaches.append(agent.model.resolution()[0].item())
+            return True
+
+        reaches, idle = [], rates(type("Idle", (Small,), {"move": move}))
+        budget = BRIEF | {"decisions": 12_000, "lanes": 8, "evaluations": 4}
+        hamflow.train("picard", idle, discount_rate=1.0, callback=note, **budget)
+        return reaches[0]
+
+    assert reach_after(10) < 0.8 and reach_after(200) == 1
+
+
 def test_a_factor_passed_as_a_rate_is_refused_with_the_rate_for_it(algorithm):
     minutes = type("Slow", (Small,), {"move": lambda env, a: (0.0, 0.0, False, True, {"dt": 5.0})})
     # −ln(0.99)/5

@@ -38,6 +38,9 @@ MANY_STATES = 32
 """From here on, layers would take too long to build a quadratic V without a direct path."""
 COARSEST_GRAIN = 0.4
 """How far noise may blur q's view of an action, where the equations show that it is noise."""
+OPEN_EPISODES, MOST_OPEN_SHARE = 3, 0.3
+"""Each lane explores the whole bounds for so many episodes, or at most that share of a run. Until a
+distant reward is found, doing nothing looks best, and exploring would narrow around it."""
 LEAST_ROWS, MOST_ROWS = 50_000, 500_000
 """Between these, replay keeps half of a run, so that it forgets what early policies did."""
 
@@ -180,14 +183,17 @@ class Picard(Soft, Decoupled):
         assert isinstance(model, PicardModel) and isinstance(model.normalizer, Whitener)
         if self.normalize and share < SETTLED_SHARE:
             model.normalizer.include(batch.get(keys.OBSERVATION), INPUT_STEP)
-        track(model, loss, batch)
+        track(model, loss, batch, share)
 
     def model(self, system: System, own: Networks) -> DecoupledModel:
         kind = PicardModel if self.follows_data else DecoupledModel
         model = self._model(kind, system, self._bodies(own, system, self.flow_step))
-        if isinstance(model, PicardModel) and system.has_equations:
+        if isinstance(model, PicardModel):
+            episodes = self.decisions / (self.lanes * system.episode_decisions)
+            model.open_share = min(MOST_OPEN_SHARE, OPEN_EPISODES / episodes)
             # Elsewhere q's errors may be hidden state or a poor fit, which blurring would worsen.
-            model.coarsest_grain = COARSEST_GRAIN
+            if system.has_equations:
+                model.coarsest_grain = COARSEST_GRAIN
         return model
 
     def loss(self, model: Model, system: System) -> PicardLoss:

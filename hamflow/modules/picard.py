@@ -113,6 +113,8 @@ class PicardModel(DecoupledModel):
 
     coarsest_grain = FINEST_GRAIN
     """The limit of `NearPolicyRate.grain`."""
+    open_share = 0.0
+    """For this share of a run, `NearPolicyRate.reach` does not narrow."""
 
     @property
     def proposals(self) -> int:

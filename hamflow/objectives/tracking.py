@@ -23,6 +23,8 @@ RESOLUTION = 1e-4
 """No unit is a smaller share of the values than this, since float32 could not show it."""
 TAIL = 0.15
 """The share of a batch that counts as no larger than the rest."""
+PRIZE_SHARE = 0.1
+"""V's unit is at least this share of a rare gain, which the layers could otherwise not reach."""
 LONGEST_HEAD, HEAD_STEP = 3.0, 1.25
 """A last layer with longer weights than the first is shortened, by up to the second at a call."""
 LEAST_REACH, REACH_STEP = 1e-3, 1.15
@@ -34,13 +36,14 @@ GRAIN = 0.15
 
 
 @torch.no_grad()
-def track(model: PicardModel, loss: PicardLoss, batch: TensorDictBase) -> None:
-    """Move the units towards the sizes in a flat `batch`."""
+def track(model: PicardModel, loss: PicardLoss, batch: TensorDictBase, share: float) -> None:
+    """Move the units towards the sizes in a flat `batch`, after `share` of the run."""
     value, rate = model.value_network.module, model.rate_network.module
     observation = batch.get(keys.OBSERVATION)
     values = value(observation)[0]
     least = RESOLUTION * values.abs().median()
     rate_size = (2 * _size(loss.estimate(batch))).clamp(min=least / value.baseline.lookahead)
+    rate_size = rate_size.clamp(min=PRIZE_SHARE * _prize(batch) / loss.flow_step)
     departures = values - value.baseline(observation)
     # However level V is, its unit must let it keep up with the flow.
     least = least.clamp(min=rate_size * loss.flow_step)
@@ -53,7 +56,7 @@ def track(model: PicardModel, loss: PicardLoss, batch: TensorDictBase) -> None:
         own = model.actor_network.module.mode(few)
         _restrain(rate.body, lambda: rate(few, action, own)[0] / rate.scales[0])
         if model.behaviour is None:
-            _follow_actions(model, loss, few[:256])
+            _follow_actions(model, loss, few[:256], may_narrow=share >= model.open_share)
 
 
 def _follow_value(value: CentredValue, loss: PicardLoss, size: Tensor) -> None:
@@ -85,7 +88,9 @@ def _restrain(body: nn.Module, answer: Callable[[], Tensor]) -> None:
         head.bias[0] += before - answer().median()
 
 
-def _follow_actions(model: PicardModel, loss: PicardLoss, observation: Tensor) -> None:
+def _follow_actions(
+    model: PicardModel, loss: PicardLoss, observation: Tensor, *, may_narrow: bool
+) -> None:
     """Set the reach and the grain by how clearly a wrong action shows in q."""
     rate, actor = model.rate_network.module, model.actor_network.module
     scale, reach = rate.action_scale, rate.reach
@@ -101,7 +106,7 @@ def _follow_actions(model: PicardModel, loss: PicardLoss, observation: Tensor) -
     middle = unit.median(0).values
     rate.middle.lerp_(middle, 0.1)
     used = (unit - middle).abs().quantile(0.75, 0)
-    is_wide = (clarity > CLEAR_LOSS) & (used < USED_SHARE * reach)
+    is_wide = (clarity > CLEAR_LOSS) & (used < USED_SHARE * reach) & may_narrow
     wanted = (reach * torch.where(is_wide, 1 / REACH_STEP, REACH_STEP**0.5)).clamp(LEAST_REACH, 1)
     head = _head(actor.body)
     if head and head.out_features == 2 * len(reach):
@@ -123,6 +128,14 @@ def _size(figures: Tensor) -> Tensor:
         return sizes.clamp(max=largest.min()).mean()
 
     return without(TAIL).clamp(min=without(0.005) / 10)
+
+
+def _prize(batch: TensorDictBase) -> Tensor:
+    """By how much the best reward exceeds all but the best hundredth. Unlike a rare loss, it is
+    what a better policy will meet more often."""
+    reward, duration = (batch.get(("next", key)).flatten() for key in (keys.REWARD, keys.DURATION))
+    best = (reward - duration * (reward / duration).median()).topk(1 + len(reward) // 100).values
+    return best[0] - best[-1]
 
 
 def _factor(unit: Tensor, size: Tensor) -> Tensor:
