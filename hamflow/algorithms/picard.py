@@ -31,6 +31,9 @@ SETTLED_SHARE, INPUT_STEP = 0.7, 0.05
 """Observation statistics move the second share of the way at a time, for the first of a run."""
 JOINED_HOLDS = 1.9
 """Default windows begin where the response time is this many mean holds."""
+DEADLINE_HOLDS = 10
+"""Where all episodes terminate together, windows join so many holds, up to an eighth of the
+lookahead. Much of V is then owed at the end, and its errors count for less over longer windows."""
 SOFT_SHARE, SEARCH_SHARE, PROPOSAL_SHARE = 0.4, 0.27, 0.05
 """The default `random_share` where q is needed at every action, where choices are searched, and for
 one continuous action, whose q may have a second peak."""
@@ -241,6 +244,12 @@ class Picard(Soft, Decoupled):
     def explorer(self, model: Model) -> Explorer:
         share, time = self.random_share or 0.0, self.correlation_time or 0.0
         return Explorer(model, share, self.exploration_noise, time, self.warmup)
+
+    def _response_time(self, system: System) -> float:
+        usual, scales = super()._response_time(system), system.scales
+        if self.response_time or not scales.deadline:
+            return usual
+        return max(usual, min(DEADLINE_HOLDS * scales.mean_duration, scales.lookahead / 8))
 
     def _usual_window(self, system: System) -> float:
         # At events the best choice changes with each, and a window would judge the others as if
