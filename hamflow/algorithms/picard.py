@@ -149,7 +149,6 @@ class Picard(Soft, Decoupled):
         width = self.width or (48 if "gated" in network else 64 + 32 * min(2, size // 12))
         time: TimeForm = "deadline" if self.follows_data else "left"
         is_cheap = pacing.is_cheap(system)
-        is_by_time = not system.has_events
         return replace(
             sized,
             updates=updates,
@@ -158,7 +157,7 @@ class Picard(Soft, Decoupled):
             polyak_rate=polyak_rate,
             correlation_time=_given(self.correlation_time, window + hold / 2 if window else 0.0),
             random_share=_given(self.random_share, self._random_share(system)),
-            duration_sampling=_given(self.duration_sampling, is_by_time),
+            duration_sampling=_given(self.duration_sampling, not system.has_events),
             network=network,
             time_features=time if self.time_features == "auto" else self.time_features,
             width=width,
@@ -233,7 +232,7 @@ class Picard(Soft, Decoupled):
             literal=self.literal,
             penalty=model.penalty,
             anchored=bool(system.scales.horizon),
-            weighs_durations=self.duration_sampling is False,
+            weighs_durations=not self.duration_sampling,
         )
 
     def lanes_of(self, env: TimedEnv, seed: int, device: torch.device | None = None) -> TimedEnv:
