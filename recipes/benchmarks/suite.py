@@ -116,14 +116,15 @@ def standing(found: list[Row]) -> tuple[float, float]:
 
 def verdicts(rows: dict[str, Row]) -> str:
     """How often the verdict agrees with the scored episodes and the suite's own search."""
-    good, bad = [], []
+    good, bad, kinds = [], [], ("picard", "picard-30s", *CRIPPLED)
     for task in TASKS.values():
-        for constant in runs(rows, task, "constant"):
-            for kind in ("picard", "picard-30s", *CRIPPLED):
-                for row in runs(rows, task, kind):
-                    is_better = standing([row]) > standing([constant])
-                    if not is_better or task.is_met(row):
-                        (good if is_better else bad).append(not row.get("ok"))
+        if not (constant := runs(rows, task, "constant")):
+            continue
+        for row in (row for kind in kinds for row in runs(rows, task, kind)):
+            if standing([row]) <= standing(constant):
+                bad.append(not row.get("ok"))
+            elif task.is_met(row):
+                good.append(not row.get("ok"))
     return (
         f"The verdict flags {sum(bad)} of {len(bad)} runs that are no better than the best"
         f" constant, and {sum(good)} of {len(good)} that beat both it and the mark."
