@@ -166,18 +166,21 @@ def test_a_best_action_that_changes_at_every_decision():
 
 
 @pytest.mark.slow
-def test_a_rare_prize_is_not_taken_for_an_outlier():
-    # One start in 400 lies at x = 5 and pays 1,000. Anything else costs about a thousandth.
+@pytest.mark.parametrize("event", [1_000.0, -1_000.0])
+def test_a_rare_gain_or_loss_is_not_taken_for_an_outlier(event):
+    # One start in 400 lies at x = 5 and has the event. Anything else costs about a thousandth.
     def move(env, action):
-        return 0.0, 1_000.0 * (env.x == 5) - 1e-3 * action[0] ** 2, True, False, {"dt": 1.0}
+        return 0.0, event * (env.x == 5) - 1e-3 * action[0] ** 2, True, False, {"dt": 1.0}
 
     def start(env):
         return 5.0 if env.np_random.random() < 1 / 400 else env.np_random.uniform(-1, 1)
 
-    kind = type("Prize", (Small,), {"move": move, "start": start})
+    kind = type("Rare", (Small,), {"move": move, "start": start})
     env = hamflow.from_gymnasium(kind, reward_is="amount")
-    agent = hamflow.train("picard", env, discount_rate=1e-3, decisions=20_000, **BRIEF)
-    assert agent.value([[0.0], [5.0]]) == pytest.approx([0, 1_000], abs=50)
+    agent = hamflow.train(
+        "picard", env, discount_rate=1e-3, decisions=20_000, **BRIEF | {"compile": None}
+    )
+    assert agent.value([[0.0], [5.0]]) == pytest.approx([0, event], abs=50)
 
 
 def test_exploring_stays_wide_until_each_lane_has_had_whole_episodes():

@@ -23,8 +23,9 @@ RESOLUTION = 1e-4
 """No unit is a smaller share of the values than this, since float32 could not show it."""
 TAIL = 0.15
 """The share of a batch that counts as no larger than the rest."""
-PRIZE_SHARE = 0.1
-"""V's unit is at least this share of a rare gain, which the layers could otherwise not reach."""
+EVENT_GAP, EVENT_SHARE = 30, 0.1
+"""A reward the first multiple of the next largest is an event, such as a goal or a crash. V's unit
+is at least the second share of it, or the layers could not reach its value."""
 LONGEST_HEAD, HEAD_STEP = 3.0, 1.25
 """A last layer with longer weights than the first is shortened, by up to the second at a call."""
 LEAST_REACH, REACH_STEP = 1e-3, 1.15
@@ -43,7 +44,7 @@ def track(model: PicardModel, loss: PicardLoss, batch: TensorDictBase, share: fl
     values = value(observation)[0]
     least = RESOLUTION * values.abs().median()
     rate_size = (2 * _size(loss.estimate(batch))).clamp(min=least / value.baseline.lookahead)
-    rate_size = rate_size.clamp(min=PRIZE_SHARE * _prize(batch) / loss.flow_step)
+    rate_size = rate_size.clamp(min=EVENT_SHARE * _event(batch) / loss.flow_step)
     departures = values - value.baseline(observation)
     # However level V is, its unit must let it keep up with the flow.
     least = least.clamp(min=rate_size * loss.flow_step)
@@ -130,12 +131,12 @@ def _size(figures: Tensor) -> Tensor:
     return without(TAIL).clamp(min=without(0.005) / 10)
 
 
-def _prize(batch: TensorDictBase) -> Tensor:
-    """By how much the best reward exceeds all but the best hundredth. Unlike a rare loss, it is
-    what a better policy will meet more often."""
+def _event(batch: TensorDictBase) -> Tensor:
+    """The size of the rare gain or loss that stands apart, or 0. A heavy tail has no such gap."""
     reward, duration = (batch.get(("next", key)).flatten() for key in (keys.REWARD, keys.DURATION))
-    best = (reward - duration * (reward / duration).median()).topk(1 + len(reward) // 100).values
-    return best[0] - best[-1]
+    surprise = (reward - duration * (reward / duration).median()).abs()
+    sizes = surprise.topk(2 + int(TAIL * len(surprise))).values
+    return (sizes[:-1] * (sizes[:-1] > EVENT_GAP * sizes[1:])).max()
 
 
 def _factor(unit: Tensor, size: Tensor) -> Tensor:
