@@ -122,7 +122,7 @@ class Settings(ABC):
     time_features: TimeForm | Literal["auto"] = "left"
     """With a horizon T, how the networks see the time t: as the discounted time left, as the cosine
     and sine of 2πt/T, or both."""
-    duration_sampling: bool | None = True
+    duration_sampling: bool = True
     """Whether replay is sampled in proportion to duration, or uniformly."""
     response_time: float = 0.0
     """How long an action takes to show, in time units. By default 5% of the lookahead."""
@@ -263,8 +263,9 @@ class Settings(ABC):
         """An empty replay buffer."""
         if self.window:
             # Drawn by its first hold alone, a window that a fall cuts short would count too much.
-            by_duration = bool(self.duration_sampling)
-            return WindowReplay(self.replay_capacity, float(self.window), by_duration=by_duration)
+            return WindowReplay(
+                self.replay_capacity, float(self.window), by_duration=self.duration_sampling
+            )
         storage = PackedStorage(self.replay_capacity, midpoints=bool(self.richardson))
         return ReplayBuffer(storage=storage, sampler=self._sampler(), collate_fn=lambda rows: rows)
 

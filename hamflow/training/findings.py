@@ -30,13 +30,14 @@ def not_better(
     )
     scales, settings = agent.system.scales, agent.settings
     is_impatient = exceeds(duel.discounted_gains, 0.0) and exceeds(duel.gains, margin) is False
+    is_myopic = settings.discount_rate * SHORT_SIGHT * scales.mean_duration > 1
     if is_level:
         cause = (
             "Every policy tried earns the same, so the reward is never reached or ignores the"
             " actions. Reward progress as well, begin some episodes near the goal, or raise"
             " decisions."
         )
-    elif (is_impatient and is_worse) or scales.lookahead < SHORT_SIGHT * scales.mean_duration:
+    elif (is_impatient and is_worse) or is_myopic:
         cause = (
             f"With discount_rate={settings.discount_rate:g} it looks only {scales.lookahead:.3g}"
             f" ahead, or {scales.lookahead / scales.mean_duration:.2g} decisions, and is probably"

@@ -195,6 +195,15 @@ def test_short_sight_is_named(sde):
     assert not verdict.ok and said(verdict, "Lower discount_rate")
 
 
+def test_short_episodes_are_not_taken_for_short_sight():
+    def step(env, action):
+        return env.show(), env.pay(action), True, False, {}
+
+    env = doors(step=step)
+    verdict = judge(scripted(env, lambda x: 0 * follow(x), discount_rate=1e-3), env, 6_000)
+    assert not verdict.ok and not said(verdict, "Lower discount_rate")
+
+
 def test_a_baseline_that_blows_the_system_up_has_lost(sde):
     env = sde(drift=lambda x, a: -x + a * (1 + 1e30 * (a > 2.999)), episode_duration=0.5)
     agent = scripted(sde(episode_duration=0.5), lambda x: (-0.6 * x).clamp(-2, 2))
