@@ -166,21 +166,29 @@ def test_a_best_action_that_changes_at_every_decision():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("event", [1_000.0, -1_000.0])
-def test_a_rare_gain_or_loss_is_not_taken_for_an_outlier(event):
-    # One start in 400 lies at x = 5 and has the event. Anything else costs about a thousandth.
+@pytest.mark.parametrize(("event", "odds"), [(1_000.0, 5_000), (-1_000.0, 400)])
+def test_a_rare_gain_or_loss_is_not_taken_for_an_outlier(event, odds):
+    # One start in so many lies at x = 5 and has the event. Anything else costs about a thousandth.
     def move(env, action):
         return 0.0, event * (env.x == 5) - 1e-3 * action[0] ** 2, True, False, {"dt": 1.0}
 
     def start(env):
-        return 5.0 if env.np_random.random() < 1 / 400 else env.np_random.uniform(-1, 1)
+        return 5.0 if env.np_random.random() < 1 / odds else env.np_random.uniform(-1, 1)
 
     kind = type("Rare", (Small,), {"move": move, "start": start})
     env = hamflow.from_gymnasium(kind, reward_is="amount")
     agent = hamflow.train(
-        "picard", env, discount_rate=1e-3, decisions=20_000, **BRIEF | {"compile": None}
+        "picard", env, discount_rate=1e-3, decisions=40_000, **BRIEF | {"compile": None}
     )
     assert agent.value([[0.0], [5.0]]) == pytest.approx([0, event], abs=50)
+
+
+def test_what_every_episode_is_paid_at_its_end_leaves_the_unit_of_v_fine(sde):
+    env = sde(terminal_reward=lambda x: 1_000 - x**2, episode_duration=None, horizon=1.0)
+    budget = BRIEF | {"decisions": 10_000, "updates": 200}
+    agent = hamflow.train("picard", env, discount_rate=0.0, **budget)
+    # V varies by about 1 over the states.
+    assert agent.model.value_network.module.sizes[0] < 10
 
 
 def test_exploring_stays_wide_until_each_lane_has_had_whole_episodes():

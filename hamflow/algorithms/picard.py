@@ -81,9 +81,9 @@ class Picard(Soft, Decoupled):
     "silu". "relu" is normalised too, and "plain" is ReLU alone."""
     time_features: TimeForm | Literal["auto"] = "auto"
     """With a horizon, how the networks see the time: by default the time left and its logarithm."""
-    duration_sampling: bool | None = None
-    """Whether replay is sampled in proportion to duration. Otherwise rows are weighted by it, which
-    is the default where events end the holds."""
+    duration_sampling: bool = True
+    """Whether replay is sampled in proportion to duration, or uniformly. Where events end the
+    holds, it is sampled uniformly and weighted by duration."""
     window: float | Literal["auto"] = "auto"
     """In time units. A shorter hold is joined to those after it. "auto" makes windows last about
     the response time, unless `richardson` is on."""
@@ -157,7 +157,7 @@ class Picard(Soft, Decoupled):
             polyak_rate=polyak_rate,
             correlation_time=_given(self.correlation_time, window + hold / 2 if window else 0.0),
             random_share=_given(self.random_share, self._random_share(system)),
-            duration_sampling=_given(self.duration_sampling, not system.has_events),
+            duration_sampling=self.duration_sampling and not system.has_events,
             network=network,
             time_features=time if self.time_features == "auto" else self.time_features,
             width=width,
@@ -191,8 +191,8 @@ class Picard(Soft, Decoupled):
         kind = PicardModel if self.follows_data else DecoupledModel
         model = self._model(kind, system, self._bodies(own, system, self.flow_step))
         if isinstance(model, PicardModel):
-            episodes = self.decisions / (self.lanes * system.episode_decisions)
-            model.open_share = min(MOST_OPEN_SHARE, OPEN_EPISODES / episodes)
+            opening = OPEN_EPISODES * self.lanes * system.episode_decisions
+            model.open_share = min(MOST_OPEN_SHARE, opening / self.decisions)
             # Elsewhere q's errors may be hidden state or a poor fit, which blurring would worsen.
             if system.has_equations:
                 model.coarsest_grain = COARSEST_GRAIN
@@ -232,7 +232,7 @@ class Picard(Soft, Decoupled):
             literal=self.literal,
             penalty=model.penalty,
             anchored=bool(system.scales.horizon),
-            weighs_durations=not self.duration_sampling,
+            weighs_durations=system.has_events and not self.duration_sampling,
         )
 
     def lanes_of(self, env: TimedEnv, seed: int, device: torch.device | None = None) -> TimedEnv:
@@ -301,5 +301,5 @@ class Picard(Soft, Decoupled):
         return super()._row_bytes(system) + self.generator * known
 
 
-def _given[T](setting: T | None, default: T) -> T:
+def _given(setting: float | None, default: float) -> float:
     return default if setting is None else setting

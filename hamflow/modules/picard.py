@@ -26,12 +26,16 @@ class CentredValue(ValueNetwork):
     """V as a departure from a `centre`, which takes over whatever offset the layers build up."""
 
     centre: Tensor
+    event: Tensor
+    """The size of the rare gains or losses seen lately, which V's unit has to reach."""
 
     def __init__(
         self, normalizer: Normalizer, scales: Scales, size: float, share: float, body: Body
     ) -> None:
         super().__init__(normalizer, scales, size, share, body)
         self.register_buffer("centre", torch.zeros(1))
+        self.register_buffer("event", torch.zeros(()))
+        self.always_ends = bool(scales.horizon or scales.deadline)
         if scales.horizon:
             # The layers would have to undo a wrong slope in time. A good policy earns more than
             # random actions do and, where rewards are costs, about nothing.

@@ -26,6 +26,8 @@ TAIL = 0.15
 EVENT_GAP, EVENT_SHARE = 30, 0.1
 """A reward the first multiple of the next largest is an event, such as a goal or a crash. V's unit
 is at least the second share of it, or the layers could not reach its value."""
+EVENT_MEMORY = 0.93
+"""The share of an event that a call remembers, since most batches lack a rare one."""
 LONGEST_HEAD, HEAD_STEP = 3.0, 1.25
 """A last layer with longer weights than the first is shortened, by up to the second at a call."""
 LEAST_REACH, REACH_STEP = 1e-3, 1.15
@@ -44,7 +46,8 @@ def track(model: PicardModel, loss: PicardLoss, batch: TensorDictBase, share: fl
     values = value(observation)[0]
     least = RESOLUTION * values.abs().median()
     rate_size = (2 * _size(loss.estimate(batch))).clamp(min=least / value.baseline.lookahead)
-    rate_size = rate_size.clamp(min=EVENT_SHARE * _event(batch) / loss.flow_step)
+    value.event.mul_(EVENT_MEMORY).clamp_(min=_event(batch, value.always_ends))
+    rate_size = rate_size.clamp(min=EVENT_SHARE * value.event / loss.flow_step)
     departures = values - value.baseline(observation)
     # However level V is, its unit must let it keep up with the flow.
     least = least.clamp(min=rate_size * loss.flow_step)
@@ -131,11 +134,15 @@ def _size(figures: Tensor) -> Tensor:
     return without(TAIL).clamp(min=without(0.005) / 10)
 
 
-def _event(batch: TensorDictBase) -> Tensor:
+def _event(batch: TensorDictBase, always_ends: bool) -> Tensor:
     """The size of the rare gain or loss that stands apart, or 0. A heavy tail has no such gap."""
-    reward, duration = (batch.get(("next", key)).flatten() for key in (keys.REWARD, keys.DURATION))
-    surprise = (reward - duration * (reward / duration).median()).abs()
-    sizes = surprise.topk(2 + int(TAIL * len(surprise))).values
+    names = keys.REWARD, keys.DURATION, keys.TERMINATED
+    reward, duration, ended = (batch.get(("next", name)).flatten() for name in names)
+    surprise = reward - duration * (reward / duration).median()
+    if always_ends and ended.any():
+        # What every episode is paid at its end only moves V's level.
+        surprise = surprise - ended * surprise[ended].median()
+    sizes = surprise.abs().topk(2 + int(TAIL * len(surprise))).values
     return (sizes[:-1] * (sizes[:-1] > EVENT_GAP * sizes[1:])).max()
 
 

@@ -201,3 +201,9 @@ def test_the_logged_behaviour_is_left_as_it_was_fitted():
         "ct_td3", log, callback=note, **QUICK | {"batch_size": 2_048, "weight_decay": 0.1}
     )
     assert len(states) == 2 and torch.equal(*states)
+
+
+def test_a_log_with_more_episodes_than_transitions():
+    rows = plant_rows(0.5, runs=700, steps=3).query("time == 0 or run < 100")
+    log = hamflow.read_log(rows, **NAMES, reward_is="rate")
+    assert np.isfinite(hamflow.train("picard", log, **QUICK).value([0.0]))
