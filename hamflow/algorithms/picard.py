@@ -76,6 +76,9 @@ class Picard(Soft, Decoupled):
     """The deviation of the noise in the wildest episodes, as a share of half the action range."""
     correlation_time: float | None = None
     """The least time for which exploration keeps a draw. By default, that of a window."""
+    adaptive: bool = True
+    """Whether scales follow the data, and q has fine detail near the policy. Off from a log, where
+    no new data would correct what such a q makes up."""
     network: Network = "auto"
     """The hidden layers. By default "normed-gated" for an SDE, "gated" with `direct`, and otherwise
     "silu". "relu" is normalised too, and "plain" is ReLU alone."""
@@ -125,12 +128,13 @@ class Picard(Soft, Decoupled):
 
     @classmethod
     def for_logs(cls) -> dict[str, Any]:
-        return super().for_logs() | {"batch_size": 256, "learning_rate": 3e-3, "window": 0.0}
+        pace = {"batch_size": 256, "learning_rate": 3e-3, "window": 0.0}
+        return super().for_logs() | pace | {"adaptive": False, "network": "gated"}
 
     @property
     def follows_data(self) -> bool:
         """The exact generator has no noise to measure, and needs the inputs' plain squares."""
-        return not self.direct
+        return self.adaptive and not self.direct
 
     def resolve(self, system: System) -> Self:
         richardson = self.richardson

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 BUILT_IN = (
     *("discount_rate", "normalize", "time_features", "richardson", "width"),
     *("depth", "network", "reference_time", "twins", "actor_width", "taper", "layer_norm"),
-    *("temperature", "parts", "generator", "direct"),
+    *("temperature", "parts", "generator", "direct", "adaptive"),
 )
 """The settings on which the meaning of trained weights depends."""
 OF_ONE_RUN = ("updates", "warmup", "update_ramp", "seed", "collectors")

@@ -207,3 +207,11 @@ def test_a_log_with_more_episodes_than_transitions():
     rows = plant_rows(0.5, runs=700, steps=3).query("time == 0 or run < 100")
     log = hamflow.read_log(rows, **NAMES, reward_is="rate")
     assert np.isfinite(hamflow.train("picard", log, **QUICK).value([0.0]))
+
+
+@pytest.mark.slow
+def test_a_swing_up_is_learned_from_a_controller_that_never_swings_up(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "recipes" / "benchmarks")
+    import logs
+
+    assert logs.learn("picard", "pendulum", "noisy", seed=0)["gap closed"] > 0.5
