@@ -203,10 +203,11 @@ def test_the_logged_behaviour_is_left_as_it_was_fitted():
     assert len(states) == 2 and torch.equal(*states)
 
 
-def test_a_log_with_more_episodes_than_transitions():
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_a_log_with_more_episodes_than_transitions(adaptive):
     rows = plant_rows(0.5, runs=700, steps=3).query("time == 0 or run < 100")
     log = hamflow.read_log(rows, **NAMES, reward_is="rate")
-    assert np.isfinite(hamflow.train("picard", log, **QUICK).value([0.0]))
+    assert np.isfinite(hamflow.train("picard", log, adaptive=adaptive, **QUICK).value([0.0]))
 
 
 @pytest.mark.slow
