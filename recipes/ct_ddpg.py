@@ -6,18 +6,19 @@ Copy this file and change it.
 """
 
 import math
-import sys
 from pathlib import Path
 
 import tyro
 from torchrl.collectors import Collector
 
 import hamflow
+from hamflow.cli import run_recipe
 from hamflow.data import WindowReplay
 from hamflow.envs.gym_tasks import GYM_TASKS
-from hamflow.errors import HamflowError, require_known
+from hamflow.errors import require_known
 from hamflow.objectives import MartingaleLoss
-from hamflow.training import fit, new_agent, run_folder, training_lanes
+from hamflow.runs import run_folder
+from hamflow.training import fit, new_agent, training_lanes
 
 
 def main(
@@ -88,7 +89,4 @@ def main(
 
 
 if __name__ == "__main__":
-    try:
-        tyro.cli(main)
-    except HamflowError as error:
-        sys.exit(str(error))
+    run_recipe(lambda: tyro.cli(main))

@@ -5,7 +5,6 @@
 It needs the dm-control extra. Copy this file and change it.
 """
 
-import sys
 from pathlib import Path
 from typing import Literal
 
@@ -13,10 +12,11 @@ import tyro
 from torchrl.collectors import Collector
 
 import hamflow
+from hamflow.cli import run_recipe
 from hamflow.data import WindowReplay
-from hamflow.errors import HamflowError
 from hamflow.objectives import SingleCriticLoss
-from hamflow.training import fit, new_agent, run_folder, training_lanes
+from hamflow.runs import run_folder
+from hamflow.training import fit, new_agent, training_lanes
 
 
 def main(
@@ -85,7 +85,4 @@ def main(
 
 
 if __name__ == "__main__":
-    try:
-        tyro.cli(main)
-    except HamflowError as error:
-        sys.exit(str(error))
+    run_recipe(lambda: tyro.cli(main))

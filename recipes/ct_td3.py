@@ -8,10 +8,7 @@ import sys
 import tyro
 from ct_sac import main
 
-from hamflow.errors import HamflowError
+from hamflow.cli import run_recipe
 
 if __name__ == "__main__":
-    try:
-        tyro.cli(main, args=["--algorithm", "ct_td3", *sys.argv[1:]])
-    except HamflowError as error:
-        sys.exit(str(error))
+    run_recipe(lambda: tyro.cli(main, args=["--algorithm", "ct_td3", *sys.argv[1:]]))

@@ -5,7 +5,6 @@
 `learn` shows how the parts fit together. Copy this file and change it.
 """
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,14 @@ import tyro
 from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
 
+from hamflow.cli import run_recipe
 from hamflow.data import DurationSampler, PackedStorage, WindowReplay
 from hamflow.envs import TimedEnv
-from hamflow.errors import HamflowError
 from hamflow.modules.exploration import Explorer
 from hamflow.objectives import PicardLoss
+from hamflow.parallel.comparison import compare
 from hamflow.report.comparison import table
 from hamflow.training import Agent, fit, new_agent, training_lanes
-from hamflow.training.comparison import compare
 from hamflow.training.loop import Probe
 
 
@@ -96,7 +95,4 @@ def main(
 
 
 if __name__ == "__main__":
-    try:
-        tyro.cli(main)
-    except HamflowError as error:
-        sys.exit(str(error))
+    run_recipe(lambda: tyro.cli(main))

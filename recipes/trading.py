@@ -6,17 +6,17 @@ Without a file, the market is synthetic and has a signal to find. The folder get
 backtest.json, and equity.png with equity and positions beside buying and holding and staying flat.
 """
 
-import sys
 from pathlib import Path
 
 import tyro
 from torchrl.collectors import Collector
 
 import hamflow
-from hamflow.errors import HamflowError
+from hamflow.cli import run_recipe
+from hamflow.plumbing.files import write_json
 from hamflow.report import equity
-from hamflow.training import fit, new_agent, run_folder, training_lanes
-from hamflow.training.saving import write_json
+from hamflow.runs import run_folder
+from hamflow.training import fit, new_agent, training_lanes
 
 
 def main(
@@ -72,7 +72,4 @@ def main(
 
 
 if __name__ == "__main__":
-    try:
-        tyro.cli(main)
-    except HamflowError as error:
-        sys.exit(str(error))
+    run_recipe(lambda: tyro.cli(main))

@@ -11,7 +11,8 @@ import torch
 
 import hamflow
 from hamflow.cli import main
-from hamflow.training import comparison
+from hamflow.parallel import comparison
+from hamflow.training.sources.lanes import Lanes
 
 ROOT = Path(__file__).parents[1]
 TINY = ["--decisions", "2048", "--updates", "10", "--batch-size", "32", "--evaluations", "1"]
@@ -80,8 +81,7 @@ def test_a_mistake_gets_a_message_and_no_traceback(arguments, cause, capsys, tmp
 
 
 def test_a_bad_setting_gets_its_cause(capsys):
-    with pytest.raises(SystemExit):
-        main(["train", "picard", "--env", "lq", "--temperature", "-1"])
+    assert main(["train", "picard", "--env", "lq", "--temperature", "-1"]) == 1
     assert "temperature is -1" in capsys.readouterr().err
 
 
@@ -144,7 +144,7 @@ def test_from_a_gymnasium_class_to_an_exported_policy(plant, tmp_path, monkeypat
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(hamflow.training.sources.Simulated, "measure", interrupt)
+        patch.setattr(Lanes, "measure", interrupt)
         flags = ["--config", "run.toml", "--seed", "4", "--out", "a", *TINY]
         assert main(["train", "picard", *env, *networks, *flags]) == 130
     advice = capsys.readouterr().err.split("Go on with: hamflow ")[1].split()
@@ -185,8 +185,7 @@ def test_a_bad_config_file_gets_its_cause(content, cause, tmp_path, capsys):
 
 
 def test_help_names_every_algorithm_and_describes_its_settings(capsys):
-    with pytest.raises(SystemExit):
-        main(["train", "ct_sac", "--help"])
+    assert main(["train", "ct_sac", "--help"]) == 0
     text = " ".join(capsys.readouterr().out.split())
     assert ", ".join(hamflow.algorithms.ALGORITHMS) in text
     assert "--reference-time" in text and "Critics, of which" in text

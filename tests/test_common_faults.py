@@ -12,10 +12,11 @@ import torch
 
 import hamflow
 from hamflow.algorithms import ALGORITHMS
-from hamflow.algorithms.soft import Soft
+from hamflow.algorithms.settings.soft import Soft
 from hamflow.errors import DivergenceError, RunFolderError
-from hamflow.training import assembly, new_agent
-from hamflow.training.run_folder import STATE
+from hamflow.runs.run_folder import STATE
+from hamflow.training import api, new_agent
+from hamflow.training.sources.lanes import Lanes
 
 QUICK = {"decisions": 512, "lanes": 4, "updates": 8, "batch_size": 32, "evaluations": 2}
 QUICK |= {"evaluation_episodes": 2, "compile": False, "discount_rate": 0.5, "width": 16}
@@ -63,19 +64,19 @@ def value_at_start(algorithm, env, **settings):
     for name, buffer in agent.model.named_buffers():
         if name.endswith("baseline.means"):
             buffer.mul_(0.7)
-    return assembly._fit(agent, env, agent.device).value([0.0, 0.0])
+    return api._fit(agent, Lanes(env), agent.device, None).value([0.0, 0.0])
 
 
 @pytest.fixture
 def stored(monkeypatch):
     """The replay buffers of the runs that follow."""
-    buffers, fit = [], assembly.fit
+    buffers, fit = [], api.fit
 
     def spy(agent, collector, replay, loss, **options):
         buffers.append(replay)
         return fit(agent, collector, replay, loss, **options)
 
-    monkeypatch.setattr(assembly, "fit", spy)
+    monkeypatch.setattr(api, "fit", spy)
     return buffers
 
 

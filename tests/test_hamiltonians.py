@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hamflow import flow, hamiltonians
 from hamflow.errors import SettingError
+from hamflow.formulas import flow, hamiltonians
 
 rate_lists = st.lists(st.floats(-1e3, 1e3), min_size=1, max_size=8).map(
     lambda rates: torch.tensor(rates, dtype=torch.float64)

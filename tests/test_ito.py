@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hamflow import ito
+from hamflow.formulas import ito
 from hamflow.modules.layers import smooth_mlp
 
 

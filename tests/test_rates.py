@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import quad
 
-from hamflow import rates
+from hamflow.formulas import rates
 
 # dX = (−X/2 + a) dt + 0.6 dW and r = −(x² + a²/2), from x = 1 under a = 0.7.
 BETA, CURVATURE, CONSTANT, X, ACTION = 0.8, 0.38815273, 0.17466873, 1.0, 0.7

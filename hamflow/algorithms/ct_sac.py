@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hamflow.algorithms.settings.soft import Soft
 from hamflow.algorithms.single_critic import SingleCritic
-from hamflow.algorithms.soft import Soft
 from hamflow.envs import TimedEnv
 from hamflow.errors import SettingError
 

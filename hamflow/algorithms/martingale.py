@@ -2,18 +2,28 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from hamflow.algorithms.actor import WithActor, box_of
-from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
-from hamflow.algorithms.decoupled import Decoupled
+from hamflow.algorithms.settings.actor import WithActor, box_of
+from hamflow.algorithms.settings.base import BRISK_POLYAK_RATE
+from hamflow.algorithms.settings.decoupled import Decoupled
+from hamflow.algorithms.settings.fields import (
+    BatchSize,
+    Count,
+    NonNegative,
+    NumberOrAuto,
+    Positive,
+    PositiveShare,
+    between,
+)
+from hamflow.algorithms.settings.system import System
 from hamflow.data import WindowReplay
 from hamflow.envs import TimedEnv
 from hamflow.envs.gym_tasks import GYM_TASKS
-from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.errors import SettingError
+from hamflow.modules.custom import Networks
 from hamflow.modules.decoupled import CentredModel, DecoupledModel
 from hamflow.modules.model import Model
-from hamflow.modules.own import Networks
 from hamflow.modules.temperature import Temperature
 from hamflow.objectives import MartingaleLoss
 
@@ -22,50 +32,42 @@ from hamflow.objectives import MartingaleLoss
 class Martingale(WithActor, Decoupled):
     """V, q and an actor, fitted along windows of replay by the martingale loss."""
 
-    batch_size: int = 256
+    batch_size: BatchSize = 256
     """Windows in each update."""
-    learning_rate: float = 8e-3
-    """Adam's peak rate."""
-    decisions_per_update: float = 125.0
-    """Sets the number of updates, unless that is given."""
+    learning_rate: Positive = 8e-3
+    decisions_per_update: Positive = 125.0
     duration_sampling: bool = False
     """Whether a window's first row is drawn in proportion to its duration, or uniformly."""
     richardson: bool = False
     """Not available here: a window holds several actions."""
-    window: float | Literal["auto"] = "auto"
+    window: NumberOrAuto = "auto"
     """In time units. A window goes on until it has lasted longer than this, so 0 gives single
     holds. "auto" is twice the response time. `most_holds` replaces it."""
-    least_holds: int = 1
+    least_holds: Annotated[int, between(1)] = 1
     """The fewest holds in a window, where `most_holds` is given."""
-    most_holds: int = 0
+    most_holds: Count = 0
     """If not 0, windows are a uniform number of holds up to this, whatever time those take."""
-    pieces: int = 0
+    pieces: Annotated[int, between(0, 1_024)] = 0
     """At how many holds of a window q is evaluated. Beyond that, random holds stand for the others,
     so that an update costs the same on any clock. By default 2, and more for a window that is long
     enough for the discount to vary."""
     every_q: bool = False
     """Whether gradients reach the q of every piece, as published. Under replay that is biased."""
-    terminal_weight: float = 0.002
+    terminal_weight: NonNegative = 0.002
     """The weight of the loss that holds V to the terminal reward on stored final states."""
-    side_share: float = 0.125
+    side_share: PositiveShare = 0.125
     """The share of each batch that the terminal loss and q-learning's constraint use."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.richardson:
             raise SettingError("The martingale loss has no Richardson correction. Use picard.")
-        require_count("most_holds", self.most_holds, least=0)
-        require_count("least_holds", self.least_holds)
         if self.least_holds > max(1, self.most_holds):
             raise SettingError(
                 f"least_holds is {self.least_holds}. Pass as many most_holds or more."
             )
         if self.most_holds and self.window not in (0, "auto"):
             raise SettingError("window and most_holds both set a length. Pass most_holds=0 too.")
-        require_count("pieces", self.pieces, least=0, most=1_024)
-        require_positive("terminal_weight", self.terminal_weight, or_zero=True)
-        require_positive("side_share", self.side_share)
-        require_share("side_share", self.side_share)
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:

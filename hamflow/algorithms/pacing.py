@@ -2,9 +2,10 @@
 
 import math
 
-from hamflow import flow
-from hamflow.algorithms.base import Settings, System
+from hamflow.algorithms.settings.base import Settings
+from hamflow.algorithms.settings.system import System
 from hamflow.errors import SettingError
+from hamflow.formulas import flow
 
 STEP_SHARE = 0.5
 """How near a default Polyak rate may take the flow to its limit of stability."""

@@ -1,7 +1,7 @@
 """`picard`: the decoupled Picard–Hamiltonian flow, V ⇒ q ⇒ V."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from tensordict import TensorDictBase
@@ -9,19 +9,20 @@ from tensordict import TensorDictBase
 from hamflow import keys
 from hamflow.actions import Box
 from hamflow.algorithms import pacing
-from hamflow.algorithms.base import ROBOT, System, require_share
-from hamflow.algorithms.decoupled import Decoupled, Network
-from hamflow.algorithms.soft import Soft
+from hamflow.algorithms.settings.base import ROBOT
+from hamflow.algorithms.settings.decoupled import Decoupled, Network
+from hamflow.algorithms.settings.fields import NonNegative, NumberOrAuto, Role, Share, between
+from hamflow.algorithms.settings.soft import Soft
+from hamflow.algorithms.settings.system import System
 from hamflow.envs import KnownEnv, TimedEnv
-from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.errors import SettingError
+from hamflow.modules.custom import Networks
 from hamflow.modules.decoupled import Bodies, DecoupledModel
 from hamflow.modules.exploration import Explorer
 from hamflow.modules.grid import fits_grid
 from hamflow.modules.model import Model
-from hamflow.modules.observations import Normalizer, TimeForm
-from hamflow.modules.own import Networks
+from hamflow.modules.observations import Normalizer, TimeForm, Whitener
 from hamflow.modules.picard import PicardModel
-from hamflow.modules.whitening import Whitener
 from hamflow.objectives import PicardLoss
 from hamflow.objectives.tracking import track
 
@@ -52,31 +53,31 @@ LEAST_ROWS, MOST_ROWS = 50_000, 500_000
 class Picard(Soft, Decoupled):
     """The decoupled value flow, hard or soft, with Richardson's correction."""
 
-    temperature: float | Literal["auto"] = 0.0
+    temperature: NumberOrAuto = 0.0
     """α, in reward per unit of time. 0 gives the hard flow, and "auto" tunes it."""
-    flow_step: float = 0.0
+    flow_step: NonNegative = 0.0
     """τ, in time units. By default the mean duration plus the window."""
-    policy_correction: float | None = None
+    policy_correction: Share | None = None
     """The share of q's correction that a search acts on. 0 aims at the best action to hold, and
     1 at the continuous-time policy. By default 0 for the hard flow and 0.7 for the soft one."""
-    generator: bool = False
+    generator: Annotated[bool, Role.BUILT_IN, Role.NEEDS_AN_ENV] = False
     """Correct V and q by the exact generator of an SDE, in place of Richardson's estimate."""
-    direct: bool = False
+    direct: Annotated[bool, Role.BUILT_IN] = False
     """With `generator`, run the flow itself on it, free of a transition's noise. That suits many
     noisy dimensions. Where the drift outweighs the noise it can diverge."""
-    probes: int = 4
+    probes: Annotated[int, between(1, 1_000)] = 4
     """With `generator`, up to this many noises are exact. More are mixed into this many at random,
     which is right on average and costs time linear in the dimension."""
     literal: bool = False
     """Run the iteration as first published, for study. It can diverge."""
-    random_share: float | None = None
+    random_share: Share | None = None
     """The share of training decisions that are uniform. By default up to 0.4, where q is
     needed far from the policy."""
-    exploration_noise: float = 0.7
+    exploration_noise: NonNegative = 0.7
     """The deviation of the noise in the wildest episodes, as a share of half the action range."""
-    correlation_time: float | None = None
+    correlation_time: NonNegative | None = None
     """The least time for which exploration keeps a draw. By default, that of a window."""
-    adaptive: bool = True
+    adaptive: Annotated[bool, Role.BUILT_IN] = True
     """Whether scales follow the data, and q has fine detail near the policy. Off from a log, where
     no new data would correct what such a q makes up."""
     network: Network = "auto"
@@ -87,27 +88,19 @@ class Picard(Soft, Decoupled):
     duration_sampling: bool = True
     """Whether replay is sampled in proportion to duration, or uniformly. Where events end the
     holds, it is sampled uniformly and weighted by duration."""
-    window: float | Literal["auto"] = "auto"
+    window: NumberOrAuto = "auto"
     """In time units. A shorter hold is joined to those after it. "auto" makes windows last about
     the response time, unless `richardson` is on."""
     richardson: bool | None = None
     """Correct V and q towards continuous time. By default where holds are too long for windows and
     have midpoints, no event or impact ends them, and there is no horizon."""
-    decisions_per_update: float = 0.0
-    """Sets the number of updates, unless that is given."""
-    batch_size: int = 0
-    """Transitions in each update."""
-    learning_rate: float = 0.0
-    """Adam's peak rate."""
-    depth: int = 0
-    """Hidden layers."""
+    decisions_per_update: NonNegative = 0.0
+    batch_size: Annotated[int, between(0, 10**6)] = 0
+    learning_rate: NonNegative = 0.0
+    depth: Annotated[int, between(0, 32)] = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("flow_step", "exploration_noise"):
-            require_positive(name, getattr(self, name), or_zero=True)
-        require_positive("correlation_time", self.correlation_time or 0.0, or_zero=True)
-        require_count("probes", self.probes, most=1_000)
         if self.direct and not self.generator:
             raise SettingError("direct says how to use the generator. Pass generator=True as well.")
         if self.generator and self.network in ("relu", "plain"):
@@ -115,8 +108,6 @@ class Picard(Soft, Decoupled):
                 f"generator needs second derivatives of V, which {self.network} layers lack. Leave"
                 " network out."
             )
-        require_share("random_share", self.random_share or 0.0)
-        require_share("policy_correction", self.policy_correction or 0.0)
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:

@@ -3,16 +3,25 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from hamflow import flow
-from hamflow.algorithms.actor import WithActor, box_of
-from hamflow.algorithms.base import BRISK_POLYAK_RATE, System, require_share
+from hamflow.algorithms.settings.actor import WithActor, box_of
+from hamflow.algorithms.settings.base import BRISK_POLYAK_RATE
+from hamflow.algorithms.settings.fields import (
+    BatchSize,
+    Depth,
+    NonNegative,
+    Positive,
+    PositiveShare,
+    Role,
+    between,
+)
+from hamflow.algorithms.settings.system import System
 from hamflow.envs import TimedEnv
-from hamflow.errors import require_count, require_positive
+from hamflow.formulas import flow
+from hamflow.modules.custom import Networks
 from hamflow.modules.layers import Body, relu_mlp
 from hamflow.modules.model import Model
-from hamflow.modules.own import Networks
 from hamflow.modules.single_critic import SingleCriticModel
 from hamflow.objectives.single_critic import SingleCriticLoss, Target, require_target
 
@@ -21,41 +30,31 @@ from hamflow.objectives.single_critic import SingleCriticLoss, Target, require_t
 class SingleCritic(WithActor):
     """An actor, and one critic that carries Q = V/c + q."""
 
-    batch_size: int = 256
-    """Transitions in each update."""
-    learning_rate: float = 1e-3
-    """Adam's peak rate."""
-    depth: int = 2
-    """Hidden layers."""
+    batch_size: BatchSize = 256
+    learning_rate: Positive = 1e-3
+    depth: Depth = 2
     precision: Literal["float32", "mixed", "bfloat16"] = "bfloat16"
-    """Which large products use bfloat16, where the processor has it: none, backward, or all."""
-    decisions_per_update: float = 50.0
-    """Sets the number of updates, unless that is given."""
-    reference_time: float = 0.0
+    decisions_per_update: Positive = 50.0
+    reference_time: Annotated[NonNegative, Role.BUILT_IN] = 0.0
     """c, in time units. By default the response time, and at least the mean duration."""
     target: Target = "flow"
-    """The critic's target; see SingleCriticLoss."""
+    """The critic's target. "clockless backup" ignores durations, as a stock library does."""
     richardson: bool = False
     """Correct the reported V and q towards continuous time. The policy stays the same."""
-    twins: int = 1
+    twins: Annotated[int, between(1, 32), Role.BUILT_IN] = 1
     """Critics, of which the least counts."""
-    actor_width: int = 0
+    actor_width: Annotated[int, between(0, 8_192), Role.BUILT_IN] = 0
     """Units in the actor's first hidden layer. By default the critic's, up to 128."""
-    taper: float = 1.0
+    taper: Annotated[PositiveShare, Role.BUILT_IN] = 1.0
     """The width of each hidden layer, as a share of the one before."""
-    layer_norm: bool = True
+    layer_norm: Annotated[bool, Role.BUILT_IN] = True
     """Whether hidden layers are normalised."""
     shared_noise: bool = True
     """Whether both ends of a hold take the same policy noise in a target."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive("reference_time", self.reference_time, or_zero=True)
         require_target(self.target, self.richardson)
-        require_count("twins", self.twins, most=32)
-        require_count("actor_width", self.actor_width, least=0, most=8_192)
-        require_positive("taper", self.taper)
-        require_share("taper", self.taper)
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
@@ -145,12 +144,8 @@ class SingleCritic(WithActor):
             target=self.target,
             richardson=self.richardson,
             shared_noise=self.shared_noise,
-            smoothing=self._smoothing(),
+            smoothing=getattr(self, "smoothing", 0.0),
             actions=box_of(system),
             actor_share=self.actor_share,
             reward_scale=system.scales.reward_spread,
         )
-
-    def _smoothing(self) -> float:
-        """A soft actor's targets take its own noise."""
-        return 0.0

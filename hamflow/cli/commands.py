@@ -11,10 +11,9 @@ import hamflow
 def compare(env: str, states: int | None, **settings: Any) -> None:
     """Learn a task with the hard and the soft flow, and compare both with its exact solution."""
     from hamflow.report.comparison import table
-    from hamflow.training import comparison
 
     options = {} if states is None else {"states": states}
-    print(table(comparison.compare(env, task_options=options, **settings)))
+    print(table(hamflow.compare(env, task_options=options, **settings)))
 
 
 def check_env(env: str, **options: Any) -> int:
@@ -53,39 +52,35 @@ def evaluate(
     print(json.dumps(plain) if as_json else "\n".join(lines))
 
 
-def backtest(
-    folder: str, networks: str | None, period: str, seed: int, plot: str | None, **changes: Any
-) -> None:
+def backtest(folder: str, period: str, seed: int, plot: str | None, **changes: Any) -> None:
     """Trade a saved agent through the test period of its prices, beside buying and holding."""
     from hamflow.report import equity
-    from hamflow.training import saving
+    from hamflow.runs.environments import changed_trading, load_env
 
-    agent = hamflow.load(folder, own_networks(networks))
+    agent = hamflow.load(folder, **own_code(changes.pop("networks"), changes.pop("algorithm")))
     changes = {name: value for name, value in changes.items() if value is not None}
-    made = saving.changed_trading(folder, changes) if changes else saving.load_env(folder)
+    made = changed_trading(folder, changes) if changes else load_env(folder)
     print(result := hamflow.backtest(agent, made, period, seed))
     if plot is not None:
         equity.draw(result, f"{Path(folder).name}: the {period} period", Path(plot))
 
 
-def export(folder: str, networks: str | None, file: str, overwrite: bool) -> None:
+def export(folder: str, file: str, overwrite: bool, **code: str | None) -> None:
     """Write a saved agent's policy as ONNX or for torch.export, and check the file."""
-    from hamflow.training.exporting import input_names
+    from hamflow.agents.exporting import input_names
 
-    agent = hamflow.load(folder, own_networks(networks))
+    agent = hamflow.load(folder, **own_code(**code))
     hamflow.export(agent, file, overwrite=overwrite)
     pairs = zip(input_names(agent.system.layout), agent.system.layout.entries, strict=True)
     shapes = (f"{name} {['rows', *entry.shape]}" for name, entry in pairs)
     print(f"{file} takes float32 {', '.join(shapes)} and returns action.".replace("'rows'", "rows"))
 
 
-def video(
-    folder: str, file: str | None, env: str | None, networks: str | None, clock: str, **options: Any
-) -> None:
+def video(file: str | None, seed: int, camera: str | None, overwrite: bool, **run: Any) -> None:
     """Film one episode of a saved agent's deterministic policy on a DeepMind Control task."""
-    agent, made, chosen = _saved_run(folder, env, networks, clock)
-    path = Path(folder, "video.mp4") if file is None else Path(file)
-    result = hamflow.record(agent, made, path, clock=chosen, **options)
+    agent, made, chosen = _saved_run(**run)
+    path = Path(run["folder"], "video.mp4") if file is None else Path(file)
+    result = hamflow.record(agent, made, path, seed, chosen, camera=camera, overwrite=overwrite)
     print(f"integrated_return {result.integrated_return:.6g}. See {path}")
 
 
@@ -97,19 +92,20 @@ def plot(folders: list[str], column: str | None, out: str) -> None:
     print(f"See {out}")
 
 
-def own_networks(name: str | None) -> Any:
-    """What `--networks` names: a function, or a dictionary of them."""
+def own_code(networks: str | None, algorithm: str | None) -> dict[str, Any]:
+    """What `--networks` and `--algorithm` name, as keywords."""
     from hamflow.envs.opening import named_object
 
-    return None if name is None else named_object(name)
+    named = {"networks": networks, "algorithm": algorithm}
+    return {keyword: name and named_object(name) for keyword, name in named.items()}
 
 
 def _saved_run(
-    folder: str, env: str | None, networks: str | None, clock: str
+    folder: str, env: str | None, clock: str, networks: str | None, algorithm: str | None
 ) -> "tuple[hamflow.Agent, hamflow.envs.TimedEnv, hamflow.clocks.Clock | None]":
     """A run's agent, its environment, and the clock that replaces the environment's, if any."""
-    from hamflow.training import saving
+    from hamflow.runs.environments import load_env
 
-    agent, made = hamflow.load(folder, own_networks(networks)), saving.load_env(folder, env)
+    agent, made = hamflow.load(folder, **own_code(networks, algorithm)), load_env(folder, env)
     regular = hamflow.clocks.Regular(made.simulator.regular_duration)
     return agent, made, regular if clock == "regular" else None

@@ -1,26 +1,29 @@
 """The commands and their flags. An algorithm's settings are parsed later, from its dataclass."""
 
 import argparse
+import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import hamflow
-from hamflow.cli import commands, sweeping, training
+from hamflow.cli import commands, training
+from hamflow.cli.settings import value_of
 from hamflow.errors import require_known
 from hamflow.registration import EQUATIONS
 
-ALGORITHMS = "picard, ct_sac, ct_td3, ct_ddpg, dau, q_learning, sac, td3, ddpg"
+ALGORITHMS = "picard, ct_sac, ct_td3, ct_ddpg, dau, q_learning, sac, td3, ddpg, or module:Class"
 EXAMPLES = """examples:
   hamflow compare
   hamflow check-env plant:Plant --reward-is rate
   hamflow train picard --env plant:Plant --reward-is rate --discount-rate 0.02 --out runs/plant
   hamflow export runs/plant policy.onnx"""
-SWEEPING = """The settings and options of hamflow train take one value, or several to try:
-  hamflow sweep ct_sac sac --env pendulum --learning-rate 1e-3 3e-3 --out runs/rates"""
+SWEEPING = """These options, and the settings of hamflow train, take one value or several to try, as
+in: hamflow sweep ct_sac sac --env pendulum --learning-rate 1e-3 3e-3 --out runs/rates"""
 
 
-def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, Any]]:
-    """The function of the chosen command, and its arguments."""
+def parse(arguments: list[str]) -> Callable[[], int | None]:
+    """The chosen command, with its arguments."""
     parser = argparse.ArgumentParser(
         prog="hamflow",
         description=hamflow.__doc__,
@@ -41,7 +44,7 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
         flag("folder", metavar="DIR", help="a run folder")
         if env:
             flag("--env", help="a task or module:function; by default the task trained on")
-        flag("--networks", metavar="module:function", help="your own networks, if it has them")
+        _code_flags(flag)
         return flag
 
     flag = command("compare", commands.compare)
@@ -61,60 +64,26 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
     _log_flags(flag)
 
     flag = command("train", training.train, add_help=False, argument_default=argparse.SUPPRESS)
-    flag("algorithm", nargs="?", default=None, help=f"{ALGORITHMS}; or a run to train further")
+    flag("start", nargs="?", default=None, metavar="ALGORITHM", help=f"{ALGORITHMS}; or a run")
     flag("-h", "--help", action="store_true", help="show this, and the algorithm's settings")
-    flag("--env", help="a task such as pendulum or cheetah-run, or module:function")
-    flag("--log", metavar="FILE", help="in place of --env, a CSV or Parquet log")
-    flag("--discount-rate", "--discount_rate", type=float, help="per unit of time")
-    flag("--preset", help="own, robot or paper")
-    flag("--config", metavar="FILE", help="a TOML file of settings; flags win")
     flag("--out", metavar="DIR", help="a new folder; by default one under runs/")
-    flag("--networks", metavar="module:function", help="a function of (inputs, outputs)")
-    flag("--logger", help="tensorboard or wandb")
+    _code_flags(flag)
     _place_flags(flag)
-    _reading_flags(flag)
-    flag("--processes", type=int, help="other processes that step your environment")
-    flag("--states", type=int, help="of lq")
-    flag("--horizon", type=float, help="of lq")
-    for option, kind in {"--step": float, "--noise": float, "--noise-kind": str}.items():
-        flag(option, type=kind, help="of a built-in Gymnasium task")
-    _log_flags(flag)
-    flag("--prices", metavar="FILE", help="of trading; by default a synthetic market")
-    flag("--assets", nargs="+", metavar="COLUMN", help="of --prices; by default the close")
-    for option in ("--cost", "--limit", "--most-trade", "--train-share", "--signal"):
-        flag(option, type=float, metavar="X", help="of trading")
-    flag("--market-seed", type=int, metavar="N", help="of trading")
+    _training_flags(flag)
 
     flag = of_a_run("resume", training.resume)
     flag("--logger", help="tensorboard or wandb")
     _place_flags(flag)
 
-    flag = command(
-        "sweep",
-        sweeping.sweep,
-        epilog=SWEEPING,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    flag = command("sweep", training.sweep, epilog=SWEEPING, argument_default=argparse.SUPPRESS)
     flag("algorithms", nargs="+", metavar="ALGORITHM", help=ALGORITHMS)
     flag("--out", required=True, metavar="DIR", help="the folder of the sweep")
-    flag(
-        "--seeds",
-        "--seed",
-        type=int,
-        nargs="+",
-        default=range(5),
-        metavar="N",
-        help="by default 0 1 2 3 4",
-    )
-    flag("--workers", type=int, default=0, help="runs at a time; by default one for each core")
-    flag(
-        "--ray",
-        nargs="?",
-        const="local",
-        metavar="ADDRESS",
-        help="run on Ray: a cluster, or else a local one",
-    )
+    flag("--seeds", "--seed", type=int, nargs="+", metavar="N", help="by default 0 1 2 3 4")
+    flag("--workers", type=int, help="runs at a time; by default one for each core")
+    flag("--ray", nargs="?", const="local", metavar="ADDRESS", help="a Ray cluster, or a local one")
     flag("--networks", metavar="module:function", help="a function of (inputs, outputs)")
+    flag("--device", nargs="+", help="cpu, or a GPU such as cuda")
+    _training_flags(partial(_with_several_values, flag))
 
     flag = of_a_run("eval", commands.evaluate)
     flag("--episodes", type=int, default=20)
@@ -150,20 +119,47 @@ def parse(arguments: list[str]) -> tuple[Callable[..., int | None], dict[str, An
 
     if arguments and not arguments[0].startswith("-"):
         require_known("command", arguments[0], subparsers.choices)
-    if arguments[:1] == ["sweep"]:
-        chosen = subparsers.choices["sweep"]
-        ours, settings = sweeping.split(arguments[1:], chosen._option_string_actions)
-        flags = vars(chosen.parse_args(ours))
-        return flags.pop("run"), flags | {"settings": settings}
     known, rest = parser.parse_known_args(arguments or ["--help"])
     flags, chosen = vars(known), subparsers.choices[arguments[0]]
-    run = flags.pop("run")
-    own = [name for action in chosen._actions for name in action.option_strings]
+    run, names = flags.pop("run"), re.findall(r"--[\w-]+", chosen.format_usage())
     if run is training.train:
-        return run, flags | {"settings": rest, "usage": chosen.format_help(), "own_flags": own}
-    if rest:
-        require_known(f"flag of {arguments[0]}", rest[0].partition("=")[0], own)
-    return run, flags
+        flags["usage"] = chosen.format_help()
+    if run in (training.train, training.sweep):
+        flags |= {"words": rest, "others": names}
+    elif rest:
+        require_known(f"flag of {arguments[0]}", rest[0].partition("=")[0], names)
+    return partial(run, **flags)
+
+
+def _with_several_values(flag: Callable[..., Any], name: str, **options: Any) -> None:
+    if "nargs" not in options and "action" not in options:
+        options |= {"nargs": "+"} | ({"type": value_of} if "type" in options else {})
+    flag(*dict.fromkeys([name, f"--{name[2:].replace('-', '_')}"]), **options)
+
+
+def _training_flags(flag: Callable[..., Any]) -> None:
+    flag("--env", help="a task such as pendulum or cheetah-run, or module:function")
+    flag("--log", metavar="FILE", help="in place of --env, a CSV or Parquet log")
+    flag("--preset", help="robot or paper")
+    flag("--config", metavar="FILE", help="a TOML file of settings; flags win")
+    flag("--logger", help="tensorboard or wandb")
+    _reading_flags(flag)
+    flag("--processes", type=int, help="other processes that step your environment")
+    flag("--states", type=int, help="of lq")
+    flag("--horizon", type=float, help="of lq")
+    for option, kind in {"--step": float, "--noise": float, "--noise-kind": str}.items():
+        flag(option, type=kind, help="of a built-in Gymnasium task")
+    _log_flags(flag)
+    flag("--prices", metavar="FILE", help="of trading; by default a synthetic market")
+    flag("--assets", nargs="+", metavar="COLUMN", help="of --prices; by default the close")
+    for option in ("--cost", "--limit", "--most-trade", "--train-share", "--signal"):
+        flag(option, type=float, metavar="X", help="of trading")
+    flag("--market-seed", type=int, metavar="N", help="of trading")
+
+
+def _code_flags(flag: Callable[..., Any]) -> None:
+    flag("--networks", metavar="module:function", help="your function of (inputs, outputs)")
+    flag("--algorithm", metavar="module:Class", help="your class, if the run was trained with one")
 
 
 def _place_flags(flag: Callable[..., Any]) -> None:

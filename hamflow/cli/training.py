@@ -1,7 +1,7 @@
 """The commands that train."""
 
-import dataclasses
 import shlex
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,121 +9,119 @@ from pathlib import Path
 from typing import Any
 
 import hamflow
-from hamflow.cli.commands import own_networks
-from hamflow.errors import SettingError, require_known
+from hamflow.cli.commands import own_code
+from hamflow.cli.settings import parse_settings, settings_parser
+from hamflow.errors import SettingError
 
 OF_ONE_LOG = ("action_low", "action_high", "longest_gap")
 """The options that a newer log does not take over, because they may follow from the rows."""
+LISTS = ("time", "observation", "action", "assets", "action_low", "action_high")
+"""The options whose one value is a list."""
 
 
-def train(
-    algorithm: str | None, settings: list[str], usage: str, own_flags: list[str], **flags: Any
-) -> None:
+def train(start: str | None, words: list[str], usage: str, others: list[str], **flags: Any) -> None:
     """Train an agent. `hamflow train ALGORITHM --help` lists its settings."""
-    wants_help = flags.pop("help", False)
-    if wants_help:
+    if flags.pop("help", False):
         print(usage)
-        if algorithm is None:
-            return
-    if algorithm is None or not (
-        wants_help or {"env", "log", "config"} & flags.keys() or _is_run(algorithm)
-    ):
+        if start is not None:
+            _describe(start, flags)
+        return
+    if start is None or not ({"env", "log", "config"} & flags.keys() or Path(start).is_dir()):
         raise SettingError(f"train needs an algorithm, and an environment or a log.\n{usage}")
-    import tyro
+    from hamflow.algorithms import ALGORITHMS, kind_of
+    from hamflow.runs import run_folder
 
-    from hamflow.envs.opening import TASK_OPTIONS
-    from hamflow.training import assembly, offline, preparation, run_folder, saving
-
-    out, logger, env, config, networks = (
-        flags.pop(name, None) for name in ("out", "logger", "env", "config", "networks")
-    )
-    place = {name: flags.pop(name) for name in ("device", "ray") if name in flags}
-    again = _again(env, networks, place.get("ray"))
-    start: str | hamflow.Agent = algorithm
-    networks, usual = own_networks(networks), None
-    if algorithm not in hamflow.algorithms.ALGORITHMS and _is_run(algorithm):
-        start, networks = hamflow.load(algorithm, networks), None
-        before = start.environment
-        if "log" in flags and "log" in before["options"]:
-            flags = {k: v for k, v in before["options"].items() if k not in OF_ONE_LOG} | flags
-        elif before["name"] == "trading" and env is None and flags.keys() & {*TASK_OPTIONS}:
-            changes = {name: flags.pop(name) for name in TASK_OPTIONS if name in flags}
-            env = saving.changed_trading(algorithm, changes)
-        elif "log" not in flags:
-            env = env or saving.load_env(algorithm)
-        algorithm, usual = start.algorithm, saving.reading_options(start.environment)
-    require_known("algorithm", algorithm, hamflow.algorithms.ALGORITHMS)
-    kind = (
-        hamflow.algorithms.ALGORITHMS[algorithm] if isinstance(start, str) else type(start.settings)
-    )
-    _require_known_flags(settings, kind, own_flags)
-    if wants_help and not (isinstance(env, str) and ":" not in env and "reward_is" not in flags):
-        tyro.cli(kind, args=["--help"], prog=f"hamflow train {algorithm}")
-
-    made, given = assembly.gather(env, config, flags, usual)
-    preset = given.pop("preset", None)
-    given = preparation.checked_settings(start, given)
-    if not isinstance(made, hamflow.envs.TimedEnv):
-        default = offline.log_settings(start, given | {"preset": preset})
-    elif isinstance(start, str):
-        default = kind(**preparation.starting_settings(kind, made, preset, given))
-    elif preset is None:
-        default = kind(**preparation.continued_settings(start, given))
+    again = _again({"algorithm": start} | flags)
+    code = own_code(flags.pop("networks", None), flags.pop("algorithm", None))
+    first: Any
+    if start not in ALGORITHMS and Path(start).is_dir():
+        first = hamflow.load(start, **code)
+        kind, name, flags = type(first.settings), first.algorithm, _further(start, first, flags)
     else:
-        raise SettingError("A trained agent keeps its preset. Leave that out.")
-    arguments = ["--help"] if wants_help else settings
-    chosen = tyro.cli(kind, args=arguments, prog=f"hamflow train {algorithm}", default=default)
-    folder = Path(out or run_folder.new_path(algorithm))
+        first, flags["networks"] = _algorithm(start), code["networks"]
+        kind, name = kind_of(first), start.rpartition(":")[2]
+    flags |= parse_settings(kind, words, others)
+    folder = Path(flags.pop("out", None) or run_folder.new_path(name))
     with _reporting(folder, again):
-        hamflow.train(
-            start,
-            made,
-            out=folder,
-            networks=networks,
-            logger=logger,
-            **place,
-            **dataclasses.asdict(chosen),
-        )
+        hamflow.train(first, out=folder, **flags)
 
 
-def resume(
-    folder: str, env: str | None, networks: str | None, ray: str | None, **options: Any
-) -> None:
+def resume(folder: str, networks: str | None, algorithm: str | None, **flags: Any) -> None:
     """Take an interrupted run from its last checkpoint to its end."""
-    with _reporting(Path(folder), _again(env, networks, ray)):
-        hamflow.resume(folder, env, networks=own_networks(networks), ray=ray, **options)
+    with _reporting(Path(folder), _again({"networks": networks, "algorithm": algorithm} | flags)):
+        hamflow.resume(folder, **own_code(networks, algorithm), **flags)
 
 
-def _is_run(name: str) -> bool:
-    return Path(name).is_dir()
+def sweep(algorithms: list[str], words: list[str], others: list[str], **flags: Any) -> None:
+    """Train over seeds and settings, and rank them. Run it again to go on with a sweep."""
+    from hamflow.algorithms import kind_of
+    from hamflow.report import ranking
+
+    kinds = [_algorithm(name) for name in algorithms]
+    flags |= parse_settings(kind_of(kinds[0]), words, others, several=True)
+    if "networks" in flags:
+        flags["networks"] = own_code(flags["networks"], None)["networks"]
+    tried = [
+        name for name, x in flags.items() if isinstance(x, list) and name not in (*LISTS, "seeds")
+    ]
+    vary = {name: flags.pop(name) for name in tried if len(flags[name]) > 1}
+    flags |= {name: flags[name][0] for name in tried if name not in vary}
+    print(ranking.table(hamflow.sweep(kinds, vary=vary, **flags)))
+    print(f"See {ranking.TABLE} and {ranking.PLOT} in {flags['out']}")
 
 
-def _again(env: str | None, networks: str | None, ray: str | None) -> list[str]:
+def _algorithm(name: str) -> Any:
+    return own_code(None, name)["algorithm"] if ":" in name else name
+
+
+def _describe(start: str, flags: dict[str, Any]) -> None:
+    """Print the settings, with the defaults of a built-in task if one is named."""
+    from hamflow.algorithms import ALGORITHMS, kind_of
+    from hamflow.training.defaults import starting_settings
+
+    is_run = start not in ALGORITHMS and Path(start).is_dir()
+    kind = type(hamflow.load(start).settings) if is_run else kind_of(_algorithm(start))
+    shown = {}
+    if ":" not in (name := flags.get("env", ":")) and "reward_is" not in flags:
+        shown = starting_settings(kind, hamflow.make(name), flags.get("preset"), {})
+    settings_parser(kind, shown).print_help()
+
+
+def _further(folder: str, agent: "hamflow.Agent", flags: dict[str, Any]) -> dict[str, Any]:
+    """`flags`, with what a run was trained on wherever they name nothing else."""
+    from hamflow.envs.opening import TASK_OPTIONS
+    from hamflow.runs.environments import changed_trading, load_env
+
+    before = agent.environment["options"]
+    if "log" in flags:
+        return {k: x for k, x in before.items() if "log" in before and k not in OF_ONE_LOG} | flags
+    if "env" in flags:
+        return flags
+    if agent.environment["name"] == "trading" and flags.keys() & {*TASK_OPTIONS}:
+        changes = {name: flags.pop(name) for name in TASK_OPTIONS if name in flags}
+        return flags | {"env": changed_trading(folder, changes)}
+    return flags | {"env": load_env(folder)}
+
+
+def _again(flags: dict[str, Any]) -> list[str]:
     """The flags that name the user's code and cluster, which a run folder does not hold."""
-    named = {"--env": env, "--networks": networks}
-    code = [word for flag, name in named.items() if name and ":" in name for word in (flag, name)]
-    return code + (["--ray", ray] if ray else [])
-
-
-def _require_known_flags(arguments: list[str], kind: Any, own_flags: list[str]) -> None:
-    known = [f"--{field.name.replace('_', '-')}" for field in dataclasses.fields(kind)]
-    for argument in arguments:
-        if argument.startswith("--"):
-            name = argument.partition("=")[0].replace("_", "-").replace("--no-", "--")
-            require_known("flag", name, dict.fromkeys(known + own_flags))
+    names = [name for name in ("env", "networks", "algorithm") if ":" in (flags.get(name) or "")]
+    names += ["ray"] if flags.get("ray") else []
+    return [word for name in names for word in (f"--{name}", flags[name])]
 
 
 @contextmanager
 def _reporting(folder: Path, again: list[str]) -> Iterator[None]:
     """Say how the run ended, or how to go on with it."""
-    from hamflow.report.files import read_json
-    from hamflow.training import run_folder
+    from hamflow.plumbing.files import read_json
+    from hamflow.runs import run_folder
 
     try:
         yield
     except KeyboardInterrupt:
         if (folder / run_folder.STATE).exists():
-            command = shlex.join(["hamflow", "resume", str(folder), *again])
+            join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+            command = join(["hamflow", "resume", str(folder), *again])
             print(f"\nInterrupted. Go on with: {command}", file=sys.stderr)
         raise
     summary = read_json(folder / run_folder.SUMMARY)

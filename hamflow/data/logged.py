@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 
-from hamflow import keys, rates
+from hamflow import keys
 from hamflow.actions import ActionSet, Box, Choices
+from hamflow.formulas import rates
 
 if TYPE_CHECKING:
     from hamflow.tables import Log

@@ -4,11 +4,12 @@ import torch
 from torch import Generator, Tensor
 from torchrl.data import Unbounded
 
-from hamflow import ito, keys
+from hamflow import keys
 from hamflow.envs.jumps import jump_rates
 from hamflow.envs.sde import SDESimulator
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError
+from hamflow.formulas import ito
 
 
 def equations_of(env: TimedEnv) -> SDESimulator:

@@ -10,8 +10,8 @@ from typing import Any
 from torchrl.envs import EnvBase
 
 from hamflow.envs.catalogue import make
-from hamflow.envs.own import from_gymnasium, from_torchrl
-from hamflow.envs.own.factory import registered
+from hamflow.envs.custom import from_gymnasium, from_torchrl
+from hamflow.envs.custom.factory import registered
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError, require_known
 
@@ -58,7 +58,7 @@ def open_env(env: EnvLike, usual: dict[str, Any] | None = None, **options: Any) 
 
 def named_object(name: str) -> Any:
     """What `module:function` names. The module is a name or a path from the working folder."""
-    module, _, function = name.partition(":")
+    module, _, function = name.rpartition(":")
     path = Path(module.removesuffix(".py"))
     if (home := str(path.parent.resolve())) not in sys.path:
         sys.path.insert(0, home)

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from hamflow import integrators
 from hamflow.actions import Box
 from hamflow.envs import inspection
 from hamflow.envs.jumps import jumps_over
 from hamflow.envs.simulator import Hold, Simulator
 from hamflow.errors import DivergenceError, SettingError, require_positive
+from hamflow.formulas import integrators
 from hamflow.problems import Problem
 
 MOST_SUBSTEPS = 10_000

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 
 from hamflow.actions import ActionSet
 from hamflow.layouts import Layout
-from hamflow.resumable import Resumable
+from hamflow.plumbing.resumable import Resumable
 
 
 class Hold(NamedTuple):

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Generator, Tensor
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from hamflow import clocks, keys
+from hamflow.accelerate import unchecked_tensordict
 from hamflow.actions import Box
 from hamflow.envs.runaway import Runaway
 from hamflow.envs.simulator import Simulator
@@ -161,7 +162,7 @@ class TimedEnv(EnvBase):
         entries = {name: tensordict.get(name).masked_fill(done, 0) for name in names}
         seen = tensordict.get(keys.OBSERVATION)
         entries[keys.OBSERVATION] = torch.where(done, self._restart(done), seen)
-        return TensorDict._new_unsafe(
+        return unchecked_tensordict(
             dict(tensordict.items()) | entries, self.batch_size, tensordict.device
         )
 
@@ -173,7 +174,7 @@ class TimedEnv(EnvBase):
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         # Every shape is already set, and checking them takes as long as a few lanes of physics.
         entries = self.advance(tensordict.get(keys.ACTION))
-        return TensorDict._new_unsafe(entries, self.batch_size, self.device)
+        return unchecked_tensordict(entries, self.batch_size, self.device)
 
     def advance(self, action: Tensor) -> dict[str, Tensor]:
         """Hold `action` in every lane, and return the entries that `step` puts under "next"."""

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from hamflow import rates
 from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
+from hamflow.formulas import rates
 from hamflow.modules.layers import ActionScale, Body
 from hamflow.modules.observations import Normalizer
 from hamflow.modules.support import Support

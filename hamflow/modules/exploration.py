@@ -13,7 +13,7 @@ from hamflow import keys
 from hamflow.actions import ActionSet, Box
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.model import FINEST_GRAIN, Model
-from hamflow.resumable import Resumable
+from hamflow.plumbing.resumable import Resumable
 
 CALM_LEVELS = 0.3
 """This share of episodes explores below the model's grain, and shows where its policy goes."""

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from hamflow import hamiltonians
 from hamflow.actions import ActionSet, Box
 from hamflow.errors import SettingError, require_count
+from hamflow.formulas import hamiltonians
 
 NODES = {1: 65, 2: 15}
 """The default number of nodes on each axis, by the number of action dimensions."""

@@ -4,9 +4,10 @@ import torch
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 
-from hamflow import hamiltonians, keys
+from hamflow import keys
 from hamflow.actions import Box
 from hamflow.data import Scales
+from hamflow.formulas import hamiltonians
 from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.behaviour import Behaviour
 from hamflow.modules.critics import ActionValueNetwork

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 
 from torch import Tensor
 
-from hamflow import ito, keys
+from hamflow import keys
 from hamflow.errors import SettingError
+from hamflow.formulas import ito
 
 
 def exact_rate(

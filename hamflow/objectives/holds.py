@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hamflow import rates
+from hamflow.formulas import rates
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from tensordict import TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule
 from torch import Tensor
 
-from hamflow import hamiltonians, keys, rates
+from hamflow import keys
 from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.formulas import hamiltonians, rates
 from hamflow.objectives.holds import Holds
 from hamflow.objectives.timed import TimedLoss, first_share, read, value_report
 

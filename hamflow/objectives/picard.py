@@ -5,9 +5,9 @@ from tensordict import TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 
-from hamflow import flow, hamiltonians, rates
 from hamflow.actions import ActionSet
 from hamflow.errors import SettingError, require_positive
+from hamflow.formulas import flow, hamiltonians, rates
 from hamflow.modules.grid import ActionGrid
 from hamflow.modules.picard import FactoredRate, NearPolicyRate
 from hamflow.modules.temperature import Temperature

@@ -8,9 +8,9 @@ from tensordict import TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule
 from torch import Tensor
 
-from hamflow import hamiltonians, rates
 from hamflow.actions import Box
 from hamflow.errors import SettingError, require_known, require_positive
+from hamflow.formulas import hamiltonians, rates
 from hamflow.modules.layers import ActionScale
 from hamflow.modules.temperature import Temperature
 from hamflow.objectives.holds import Holds

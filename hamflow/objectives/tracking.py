@@ -11,9 +11,9 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from hamflow import keys
+from hamflow.modules.custom import OwnBody
 from hamflow.modules.layers import Gains, Shared
 from hamflow.modules.model import FINEST_GRAIN
-from hamflow.modules.own import OwnBody
 from hamflow.modules.picard import CentredValue, FactoredRate, NearPolicyRate, PicardModel
 from hamflow.objectives.picard import PicardLoss
 

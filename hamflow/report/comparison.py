@@ -7,7 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from hamflow.report.files import read_json, read_progress
+from hamflow.plumbing.files import read_json
+from hamflow.report.files import save_figure
+from hamflow.runs.run_folder import read_progress
 
 FIGURE, CURVES = "comparison.png", "curves.json"
 COLOURS = {"hard": "#D55E00", "soft": "#0072B2"}
@@ -62,7 +64,7 @@ def draw(folder: Path) -> None:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(f"{summary['env']}, learned from irregularly timed transitions")
-    figure.savefig(folder / FIGURE, dpi=110)
+    save_figure(figure, folder / FIGURE)
 
 
 def _flows(summary: dict[str, Any]) -> list[str]:

@@ -9,7 +9,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from hamflow.errors import RunFolderError, require_known
-from hamflow.report.files import read_json, read_progress, save_figure
+from hamflow.plumbing.files import read_json
+from hamflow.report.files import save_figure
+from hamflow.runs.run_folder import read_progress
 
 AXES = {"decisions": "decisions", "updates": "updates", "wall_seconds": "wall time (s)"}
 

@@ -3,14 +3,17 @@
 import csv
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
 
-from hamflow.errors import RunFolderError
-from hamflow.report.files import read_json, read_progress, read_status, save_figure
+from hamflow.plumbing import files
+from hamflow.plumbing.files import read_json
+from hamflow.report.files import save_figure
+from hamflow.runs.run_folder import read_progress, read_status
 
 TABLE, PLOT = "sweep.csv", "sweep.png"
 RESAMPLES = 2_000
@@ -55,7 +58,7 @@ def rank(groups: Mapping[tuple[str, str], list[Path]], out: Path) -> list[Rank]:
         curves[ranks[-1]] = runs
     ranks.sort(key=lambda each: (each.task, -each.score))
     if ranks:
-        _write(ranks, out / TABLE)
+        files.replace(out / TABLE, partial(_write, ranks))
         _draw({each: curves[each] for each in ranks}, out / PLOT)
     return ranks
 
@@ -84,18 +87,11 @@ def _curve(progress: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _write(ranks: list[Rank], file: Path) -> None:
-    try:
-        with file.open("w", newline="", encoding="utf-8") as stream:
-            writer = csv.writer(stream)
-            writer.writerow(field.name for field in dataclasses.fields(Rank))
-            for each in ranks:
-                # A label begins with an algorithm, but a spreadsheet could take a task for a sum.
-                task = "'" * each.task.startswith(tuple("=+-@")) + each.task
-                writer.writerow(dataclasses.astuple(dataclasses.replace(each, task=task)))
-    except OSError as error:
-        raise RunFolderError(
-            f"Cannot write {file} ({error}). Close it, and sweep again."
-        ) from error
+    with file.open("w", newline="", encoding="utf-8") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(field.name for field in dataclasses.fields(Rank))
+        for label, task, *figures in map(dataclasses.astuple, ranks):
+            writer.writerow([files.as_text(label), files.as_text(task), *figures])
 
 
 def _draw(curves: dict[Rank, list[tuple[np.ndarray, np.ndarray]]], file: Path) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from types import ModuleType
 from typing import Any
 
-from hamflow.errors import SettingError, require_count, require_known
+from hamflow.errors import SettingError, import_extra, require_count, require_known
+from hamflow.plumbing import files
 
 _PALETTE = "split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=bayer"
 _FORMATS: dict[str, dict[str, Any]] = {
@@ -37,31 +37,21 @@ class VideoFile:
             if pixels % 2:
                 raise SettingError(f"{name} is {pixels}, which is odd. Pass an even number.")
         self._require_vacant()
-        _encoder()
+        import_extra("imageio_ffmpeg", "video")
 
     def write(self, frames: Iterable[bytes]) -> None:
         """Encode RGB frames. The file appears only when it is whole."""
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=self.path.parent.resolve(), prefix=".video-") as folder:
-                draft = Path(folder, f"draft{self.path.suffix.lower()}")
-                self._encode(frames, draft)
-                self._require_vacant()
-                draft.replace(self.path)
-        except OSError as error:
-            raise SettingError(
-                f"Cannot write {self.path} ({error}). Name a file in a folder you can write to."
-            ) from error
+        files.replace(self.path, partial(self._encode, frames))
 
     def _encode(self, frames: Iterable[bytes], draft: Path) -> None:
-        writer = _encoder().write_frames(
+        writer = import_extra("imageio_ffmpeg", "video").write_frames(
             str(draft),
             (self.width, self.height),
             fps=self.frame_rate,
             quality=None,
             macro_block_size=1,
             ffmpeg_log_level="error",
-            **_FORMATS[draft.suffix],
+            **_FORMATS[draft.suffix.lower()],
         )
         with closing(writer):
             for index, frame in enumerate(frames):
@@ -69,6 +59,7 @@ class VideoFile:
                     # Started late, so that ffmpeg has nothing to say if no frame ever comes.
                     writer.send(None)
                 writer.send(frame)
+        self._require_vacant()
 
     def _require_vacant(self) -> None:
         if self.path.exists() and not self.overwrite:
@@ -76,14 +67,3 @@ class VideoFile:
                 f"{self.path} already exists. Name another file, or replace it with --overwrite"
                 " (overwrite=True in Python)."
             )
-
-
-def _encoder() -> ModuleType:
-    try:
-        import imageio_ffmpeg
-    except ImportError as error:
-        raise SettingError(
-            f"A video needs an extra ({error}). Install hamflow[video]: in a clone,"
-            " pip install '.[video]'"
-        ) from error
-    return imageio_ffmpeg

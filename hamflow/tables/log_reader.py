@@ -12,7 +12,7 @@ import pandas as pd
 from hamflow.errors import SettingError, require_count, require_known, require_positive
 from hamflow.tables import numbers
 from hamflow.tables.log import Log
-from hamflow.tables.opening import Source, open_table, path_of
+from hamflow.tables.opening import TableLike, open_table, path_of
 from hamflow.tables.table import MISSING, Table
 from hamflow.tables.times import read_times, time_column, usual_gap
 
@@ -20,7 +20,7 @@ Names = str | Sequence[str]
 
 
 def read_log(
-    source: Source,
+    source: TableLike,
     *,
     time: Names,
     observation: Names,
@@ -143,7 +143,7 @@ def read_log(
     return log
 
 
-def read_with(source: Source, settings: dict[str, Any]) -> Log:
+def read_with(source: TableLike, settings: dict[str, Any]) -> Log:
     """`read_log` with its options from among `settings`, which loses them."""
     _, *options = inspect.signature(read_log).parameters.values()
     if missing := [p.name for p in options if p.default is p.empty and p.name not in settings]:

@@ -14,14 +14,14 @@ from hamflow.errors import SettingError
 from hamflow.tables.delimited import read_delimited
 from hamflow.tables.table import MOST_BYTES, Table, position_of, require_rows
 
-Source = Any
+TableLike = Any
 """A CSV or Parquet file's path; a pandas, Polars or Arrow table; or a dictionary of columns."""
 Chooser = Callable[[list[str]], Sequence[str]]
 FRAME = "the data frame"
 
 
 def open_table(
-    source: Source, likely: Sequence[str], choose: Chooser, decimal: str | None, encoding: str
+    source: TableLike, likely: Sequence[str], choose: Chooser, decimal: str | None, encoding: str
 ) -> Table:
     """The columns that `choose` picks from the header, which is the row most like `likely`."""
     if decimal not in (None, ".", ","):
@@ -47,14 +47,14 @@ def open_table(
         raise SettingError(f"Cannot read {path} ({error}). Pass a CSV or Parquet file.") from error
 
 
-def path_of(source: Source) -> str | None:
+def path_of(source: TableLike) -> str | None:
     """The file's whole path, by which a saved run finds it again."""
     return (
         str(Path(source).expanduser().resolve()) if isinstance(source, str | os.PathLike) else None
     )
 
 
-def _frame(source: Source) -> pd.DataFrame:
+def _frame(source: TableLike) -> pd.DataFrame:
     if isinstance(source, pd.Series):
         source = source.to_frame(source.name or "price")
     if isinstance(source, pd.DataFrame):

@@ -9,7 +9,7 @@ import numpy as np
 from hamflow.errors import SettingError
 from hamflow.tables import numbers, price_columns
 from hamflow.tables.log_reader import Names, names
-from hamflow.tables.opening import Source, open_table, path_of
+from hamflow.tables.opening import TableLike, open_table, path_of
 from hamflow.tables.times import read_times, time_column
 
 MOST_ASSETS = 64
@@ -39,7 +39,7 @@ class Prices:
 
 
 def read_prices(
-    source: Source,
+    source: TableLike,
     *,
     time: Names | None = None,
     assets: Names | None = None,

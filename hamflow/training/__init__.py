@@ -1,22 +1,10 @@
-"""The training loop, the agent, evaluation and the run folder."""
+"""Building an agent and training it. These names are what a recipe needs."""
 
-from hamflow.training.agent import Agent
-from hamflow.training.assembly import resume, train
-from hamflow.training.evaluation import Evaluation, evaluate
+from hamflow.agents.agent import Agent
+from hamflow.runs import run_folder
+from hamflow.training.api import resume, train
 from hamflow.training.loop import fit
-from hamflow.training.preparation import new_agent, training_lanes
-from hamflow.training.saving import load
-from hamflow.training.verdict import Verdict
+from hamflow.training.preparation import new_agent
+from hamflow.training.sources.lanes import training_lanes
 
-__all__ = [
-    "Agent",
-    "Evaluation",
-    "Verdict",
-    "evaluate",
-    "fit",
-    "load",
-    "new_agent",
-    "resume",
-    "train",
-    "training_lanes",
-]
+__all__ = ["Agent", "fit", "new_agent", "resume", "run_folder", "train", "training_lanes"]

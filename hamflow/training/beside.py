@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
-from hamflow.envs.own.workers import process_context
+from hamflow.envs.custom.workers import process_context
 from hamflow.errors import HamflowError, WorkerError
 
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
+from hamflow.agents.agent import Agent
 from hamflow.errors import SettingError
-from hamflow.training.agent import Agent
 
 KINDS = ("cpu", "cuda")
 

@@ -1,7 +1,5 @@
 """All that changes as a run goes on, and the steps that change it."""
 
-import sys
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,16 +8,14 @@ from torchrl.data import ReplayBuffer
 from torchrl.objectives import LossModule
 
 from hamflow import keys
-from hamflow.algorithms import Settings
+from hamflow.accelerate.products import supported
+from hamflow.agents.agent import Agent
 from hamflow.data import WindowReplay
 from hamflow.data.long_holds import without_long_holds
-from hamflow.resumable import Resumable
-from hamflow.training.agent import Agent
-from hamflow.training.compiler import has_compiler
-from hamflow.training.products import supported
-from hamflow.training.sources import Source
-from hamflow.training.threads import threads
-from hamflow.training.update import Mode, Update
+from hamflow.plumbing.resumable import Resumable
+from hamflow.training.referee import Referee
+from hamflow.training.sources.base import Source
+from hamflow.training.update import Update
 from hamflow.training.watchdog import Watchdog
 
 NORMALIZING_SHARE = 0.25
@@ -32,12 +28,10 @@ ROWS_AT_ONCE = 32_768
 """Batches are sampled together up to this many rows."""
 FOLLOWS, LEAST_INTERVAL, FOLLOWED_ROWS = 200, 25, 2_048
 """Scales follow the data so often in a run, at least so many updates apart, on so many rows."""
-SHARED_LANES = 256
-"""Fewer lanes are collected on one thread, because waking others takes longer than the work."""
 
 
 class Learner(Resumable):
-    """Alternates collecting and updating. It draws on torch's global generator."""
+    """The state of a run. It draws on torch's global generator."""
 
     saved = ("decisions", "outputs", "rows", "reported")
 
@@ -46,19 +40,19 @@ class Learner(Resumable):
     ) -> None:
         self.agent, self.source, self.replay = agent, source, replay
         settings = agent.settings
-        mode = _update_mode(settings, agent.device)
-        is_exact = mode == "eager" or agent.device.type != "cpu"
+        is_cpu, wanted = agent.device.type == "cpu", settings.compile
+        is_native = is_cpu and (wanted or settings.updates >= WORTH_COMPILING)
         self.update = Update(
             self._placed(loss),
             settings.batch_size,
             settings.schedule,
-            mode,
-            "float32" if is_exact else supported(settings.precision),
+            "eager" if wanted is False else "native" if is_native else "graph",
+            supported(settings.precision) if is_cpu else "float32",
             settings.weight_decay,
             settings.delays(agent.model),
             clips=settings.follows_data,
         )
-        self.watchdog = Watchdog(agent)
+        self.watchdog, self.referee = Watchdog(agent), Referee(agent, source)
         self.decisions, self.total = 0, source.total
         self.outputs: dict[str, float] = {}
         """The loss's outputs over the last updates."""
@@ -66,7 +60,6 @@ class Learner(Resumable):
         """The progress table."""
         self.reported = 0
         """How many of the `evaluations` are behind it."""
-        self.is_collecting = False
 
     @property
     def owed(self) -> int:
@@ -82,24 +75,27 @@ class Learner(Resumable):
         is_ready = self.outputs and not self.owed
         return settings.evaluations * self.decisions // self.total if is_ready else 0
 
-    def steps(self) -> Iterator[None]:
-        """Run to the end, pausing wherever a `snapshot` can be taken."""
-        settings = self.agent.settings
-        batches, batch_size = iter(self.source), settings.batch_size
-        yield
-        while self.owed or self.decisions < self.total:
-            if self.owed:
-                count = min(self.owed, max(1, ROWS_AT_ONCE // batch_size))
-                self._follow(count)
-                self.outputs = self.update(self.sample(count * batch_size))
-                self.watchdog.check(self.outputs, self.update.count)
-            else:
-                self.is_collecting = True
-                with threads(1 if settings.lanes < SHARED_LANES else settings.threads):
-                    batch = next(batches)
-                    self.is_collecting = False
-                    self._store(self._placed(batch))
-            yield
+    def learn(self) -> None:
+        """Take some of the updates that are owed."""
+        batch_size = self.agent.settings.batch_size
+        count = min(self.owed, max(1, ROWS_AT_ONCE // batch_size))
+        self._follow(count)
+        self.outputs = self.update(self.sample(count * batch_size))
+        self.watchdog.check(self.outputs, self.update.count)
+
+    def store(self, batch: TensorDictBase) -> None:
+        """Put a batch of `[lanes, steps]` into replay."""
+        agent, batch = self.agent, self._placed(batch)
+        transitions = batch.reshape(-1)
+        self._extend(batch)
+        self.watchdog.include(transitions)
+        # Trained networks depend on the statistics that they were trained with.
+        is_early = not agent.continued and self.decisions < NORMALIZING_SHARE * self.total
+        is_early = is_early and not agent.settings.follows_data
+        if agent.settings.normalize and is_early and not self.source.is_fixed:
+            agent.model.normalizer.include(transitions.get(keys.OBSERVATION))
+        self.decisions += len(transitions)
+        self._anneal()
 
     def sample(self, rows: int) -> TensorDictBase:
         """A sample from replay, beside the networks."""
@@ -112,7 +108,7 @@ class Learner(Resumable):
             state["gpu_random"] = torch.cuda.get_rng_state(self.agent.device)
         is_needed = self.decisions and not self.source.is_fixed
         state["replay"] = self.replay.state_dict() if is_needed else None
-        return state | self.source.snapshot()
+        return state | self.source.snapshot() | self.referee.snapshot()
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -125,6 +121,7 @@ class Learner(Resumable):
             torch.cuda.set_rng_state(state["gpu_random"], self.agent.device)
         if state["replay"] is not None:
             self.replay.load_state_dict(state["replay"])
+        self.referee.restore(state)
         self.source.restore(state, self.agent.settings.seed)
         if self.decisions and self.source.is_fixed:
             self._extend(self._placed(next(iter(self.source))))
@@ -152,18 +149,6 @@ class Learner(Resumable):
         batch = without_long_holds(batch, self.agent.settings.discount_rate)
         self.replay.extend(batch if isinstance(self.replay, WindowReplay) else batch.reshape(-1))
 
-    def _store(self, batch: Any) -> None:
-        agent, transitions = self.agent, batch.reshape(-1)
-        self._extend(batch)
-        self.watchdog.include(transitions)
-        # Trained networks depend on the statistics that they were trained with.
-        is_early = not agent.continued and self.decisions < NORMALIZING_SHARE * self.total
-        is_early = is_early and not agent.settings.follows_data
-        if agent.settings.normalize and is_early and not self.source.is_fixed:
-            agent.model.normalizer.include(transitions.get(keys.OBSERVATION))
-        self.decisions += len(transitions)
-        self._anneal()
-
     def _anneal(self) -> None:
         model, share = self.agent.model, self.decisions / self.total
         self.agent.settings.anneal(model, share)
@@ -172,14 +157,3 @@ class Learner(Resumable):
 
     def _parts(self) -> dict[str, Resumable]:
         return {"update": self.update, "watchdog": self.watchdog}
-
-
-def _update_mode(settings: Settings, device: torch.device) -> Mode:
-    if settings.compile is False:
-        return "eager"
-    if device.type != "cpu" or (not settings.compile and settings.updates < WORTH_COMPILING):
-        return "graph"
-    if has_compiler():
-        return "native"
-    print("No C++ compiler was found, so updates run uncompiled and slower.", file=sys.stderr)
-    return "graph"

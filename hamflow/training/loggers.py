@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hamflow.agents.agent import Agent
 from hamflow.errors import SettingError, import_extra, require_known
-from hamflow.training.agent import Agent
 
 LoggerLike = Any
 """None, "tensorboard", "wandb", or one of `torchrl.record.loggers`."""
@@ -25,9 +25,9 @@ def require_logger(logger: LoggerLike, out: object) -> None:
 
 @contextmanager
 def logging_to(
-    logger: LoggerLike, folder: Path | None, agent: Agent
+    logger: LoggerLike, folder: Path | None, agent: Agent, axis: str
 ) -> Iterator[Callable[[dict[str, float]], None]]:
-    """A function that logs a row of progress against its decisions. A named logger is closed."""
+    """A function that logs a row of progress against its `axis`. A named logger is closed."""
     if logger is None:
         yield lambda row: None
         return
@@ -45,9 +45,7 @@ def logging_to(
                 folder.resolve().name, save_dir=folder, log_env_packages=False, config=config
             )
     try:
-        # A log's decisions are all there from the start.
-        clock = "updates" if "log" in agent.environment["options"] else "decisions"
-        yield lambda row: opened.log_metrics(row, step=int(row[clock]))
+        yield lambda row: opened.log_metrics(row, step=int(row[axis]))
     finally:
         if isinstance(logger, str):
             (opened.experiment.close if logger == "tensorboard" else opened.experiment.finish)()

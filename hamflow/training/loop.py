@@ -1,7 +1,8 @@
 """The one training loop: collect, store, update, report."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -10,21 +11,22 @@ from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
 from torchrl.objectives import LossModule
 
-from hamflow import seeds
-from hamflow.errors import DivergenceError, SettingError
-from hamflow.training import run_folder
-from hamflow.training.agent import Agent
-from hamflow.training.gradient_noise import noise_to_signal
-from hamflow.training.interruption import postponed_signals
-from hamflow.training.keeper import Keeper, require_resumable
+from hamflow.agents.agent import Agent
+from hamflow.errors import DivergenceError
+from hamflow.evaluation.gradient_noise import noise_to_signal
+from hamflow.plumbing import seeds
+from hamflow.plumbing.interruption import postponed_signals
+from hamflow.plumbing.threads import threads
+from hamflow.runs import run_folder
+from hamflow.runs.writer import RunWriter, require_resumable
 from hamflow.training.learner import Learner
 from hamflow.training.loggers import LoggerLike, logging_to, require_logger
 from hamflow.training.progress import Progress
-from hamflow.training.referee import Referee
-from hamflow.training.sources import Lanes, Source
-from hamflow.training.threads import threads
-from hamflow.training.verdict import Verdict
+from hamflow.training.sources.base import Source
+from hamflow.training.sources.lanes import Lanes
 
+SHARED_LANES = 256
+"""Fewer lanes are collected on one thread, because waking others takes longer than the work."""
 Probe = Callable[[Agent], dict[str, float]]
 """Measures an agent during training. Its results become columns of progress.csv."""
 Callback = Callable[[Agent, dict[str, float]], bool | None]
@@ -55,111 +57,123 @@ def fit(
     settings = agent.settings
     with ExitStack() as stack:
         heard = [] if out is None else stack.enter_context(postponed_signals())
-        source = collector if isinstance(collector, Source) else Lanes(collector)
+        source = collector if isinstance(collector, Source) else Lanes(collector.env, collector)
         stack.callback(source.close)
         require_logger(logger, out)
         if resume:
-            if out is None:
-                raise SettingError("There is no run to resume. Pass its folder as out.")
-            require_resumable(Path(out))
+            require_resumable(out)
         stack.enter_context(threads(settings.threads))
+        source.open(agent)
         stack.enter_context(seeds.seeded(settings.seed, "learning"))
         learner = Learner(agent, source, replay, loss)
         stack.callback(learner.update.release)
         folder = None if out is None else stack.enter_context(run_folder.held(out, new=not resume))
-        referee = Referee(learner, None if progress or out is None else str(out), progress)
-        keeper = Keeper(folder, learner, referee)
+        writer = RunWriter(folder, agent, learner)
         if resume:
-            keeper.resume()
+            writer.resume(source.description)
         else:
-            keeper.begin(is_standard)
-        log = stack.enter_context(logging_to(logger, folder, agent))
+            how = {"device": str(agent.device), "update_mode": learner.update.kernels}
+            writer.begin(**how, standard_parts=is_standard)
+        log = stack.enter_context(logging_to(logger, folder, agent, source.axis))
         name = folder.name if folder else agent.algorithm
         try:
             with closing(Progress(name, learner.update.count, settings.updates, progress)) as bar:
-                status = _run(keeper, bar, heard, log, probe, callback)
+                report = partial(_report, learner, writer, bar, log, probe, callback)
+                status = _train(learner, writer, bar, report, heard)
         except DivergenceError as error:
-            if not (is_rescued := referee.rescue(str(error))):
-                agent.verdict = Verdict.diverged(str(error))
+            is_rescued = learner.referee.rescue(str(error))
             # It stays resumable, since the cause may be a passing fault of the simulator.
-            keeper.end("diverged", cause=str(error))
-            if is_rescued:
-                return agent
-            raise
-        if status != "interrupted":
-            referee.conclude(is_final=status == "finished")
-        keeper.end(status)
+            writer.end("diverged", learner.rows, cause=str(error))
+            if not is_rescued:
+                raise
+        else:
+            if status != "interrupted":
+                excess = learner.watchdog.excess(learner.outputs)
+                learner.referee.conclude(learner.decisions, excess, is_final=status == "finished")
+            writer.end(status, learner.rows)
+    verdict = agent.verdict
+    if verdict and (progress or not verdict.ok or verdict.restored_from is not None):
+        print(verdict if progress or out is None else f"{out}: {verdict}", file=sys.stderr)
     return agent
 
 
-def _run(
-    keeper: Keeper,
+def _train(
+    learner: Learner,
+    writer: RunWriter,
     bar: Progress,
+    report: Callable[[], bool],
     heard: Sequence[object],
+) -> str:
+    """Run until the end, a signal that is `heard` or a callback's word. Returns the status."""
+    settings, update = learner.agent.settings, learner.update
+    batches, updates_before = iter(learner.source), update.count
+    while True:
+        bar.reach(update.count, learner.decisions)
+        stops = learner.due > learner.reported and report()
+        if (stops or heard) and learner.reported < settings.evaluations:
+            writer.checkpoint()
+            return "interrupted" if heard else "stopped"
+        writer.checkpoint_if_due()
+
+        if learner.owed:
+            is_first = update.count == updates_before
+            learner.learn()
+            if is_first:
+                writer.note_kernels(update.kernels, is_first_update=not updates_before)
+        elif learner.decisions < learner.total:
+            with threads(1 if settings.lanes < SHARED_LANES else settings.threads):
+                try:
+                    batch = next(batches)
+                except Exception:
+                    # Collecting changes nothing but the lanes. Lanes that cannot be saved restart
+                    # on resuming, so this checkpoint is as good as any.
+                    if not learner.source.is_resumable:
+                        writer.checkpoint()
+                    raise
+                learner.store(batch)
+        else:
+            return "finished"
+
+
+def _report(
+    learner: Learner,
+    writer: RunWriter,
+    bar: Progress,
     log: Callable[[dict[str, float]], object],
     probe: Probe | None,
     callback: Callback | None,
-) -> str:
-    """Train and report until the end, a signal or the callback's word. Returns the status."""
-    learner, agent, settings = keeper.learner, keeper.agent, keeper.agent.settings
-    for due in _pauses(learner, keeper):
-        bar.reach(learner.update.count, learner.decisions)
-        keeper.note_kernels()
-        stops = False
-        if due:
-            try:
-                with seeds.seeded(settings.seed, f"report {due}"):
-                    row = _report(learner, due, keeper, probe)
-                # Between the side streams, because a checkpoint holds the learner's own.
-                keeper.log()
-                with seeds.seeded(settings.seed, f"callback {due}"):
-                    log(row)
-                    stops = bool(callback and callback(agent, dict(row)))
-            except Exception:
-                # The learner is untouched, so a fault in the user's code need lose nothing.
-                keeper.checkpoint()
-                raise
-            shown = "policy_value" if learner.source.is_fixed else "integrated_return"
-            bar.show(shown, row[shown])
-        if (stops or heard) and learner.reported < settings.evaluations:
-            keeper.checkpoint()
-            return "interrupted" if heard else "stopped"
-        keeper.checkpoint_if_due()
-    return "finished"
-
-
-def _pauses(learner: Learner, keeper: Keeper) -> Iterator[int]:
-    """Run the learner. At each pause, yields the number of the evaluation that is due, or 0."""
+) -> bool:
+    """Evaluate the agent, and pass the new row on. Returns whether the callback stops the run."""
+    agent, update, due = learner.agent, learner.update, learner.due
+    settings, is_last = agent.settings, due == agent.settings.evaluations
+    episodes = math.ceil(settings.evaluation_episodes / (1 if is_last else 4))
     try:
-        for _ in learner.steps():
-            yield learner.due if learner.due > learner.reported else 0
+        # Side streams, so that reporting does not change what is learned.
+        with seeds.seeded(settings.seed, f"report {due}"):
+            figures = learner.source.measure(agent, episodes)
+            if not is_last:
+                learner.referee.consider(learner.decisions, figures["integrated_return"], episodes)
+            row = {
+                "decisions": learner.decisions,
+                "updates": update.count,
+                "wall_seconds": round(writer.seconds, 3),
+                **figures,
+                "target_steps": update.target_steps,
+                **learner.outputs,
+                **{str(name): float(x) for name, x in (probe(agent) if probe else {}).items()},
+            }
+            if settings.gradient_noise:
+                sample = partial(learner.sample, settings.batch_size)
+                row["noise_to_signal"] = noise_to_signal(update.loss, sample)
+        learner.rows.append(row)
+        learner.reported = due
+        # Outside the side streams, because a checkpoint holds the learner's own.
+        writer.log(learner.rows, is_last=is_last)
+        bar.show(learner.source.score, row[learner.source.score])
+        with seeds.seeded(settings.seed, f"callback {due}"):
+            log(row)
+            return bool(callback and callback(agent, dict(row)))
     except Exception:
-        # Only the lanes change while collecting, and a user's lanes restart on resuming anyway.
-        if learner.is_collecting and not learner.source.is_resumable:
-            keeper.checkpoint()
+        # The learner is untouched, so a fault in the user's code need lose nothing.
+        writer.checkpoint()
         raise
-
-
-def _report(learner: Learner, due: int, keeper: Keeper, probe: Probe | None) -> dict[str, float]:
-    """Evaluate the agent, and add the row to the run's progress."""
-    agent, settings, update = learner.agent, learner.agent.settings, learner.update
-    share = 1 if due == settings.evaluations else 1 / 4
-    episodes = math.ceil(share * settings.evaluation_episodes)
-    figures = learner.source.measure(agent, episodes)
-    if due < settings.evaluations:
-        keeper.referee.consider(figures["integrated_return"], episodes)
-    row = {
-        "decisions": learner.decisions,
-        "updates": update.count,
-        "wall_seconds": round(keeper.seconds, 3),
-        **figures,
-        "target_steps": update.target_steps,
-        **learner.outputs,
-        **{name: float(figure) for name, figure in (probe(agent) if probe else {}).items()},
-    }
-    if settings.gradient_noise:
-        sample = partial(learner.sample, settings.batch_size)
-        row["noise_to_signal"] = noise_to_signal(update.loss, sample)
-    learner.rows.append(row)
-    learner.reported = due
-    return row

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hamflow.resumable import Resumable
+from hamflow.accelerate import adam_step
+from hamflow.plumbing.resumable import Resumable
 
 LONGEST_GRADIENT = 4
 """As a multiple of the root mean square of recent ones."""
@@ -68,22 +69,8 @@ class FlatAdam(Resumable):
             if self.weight_decay:
                 shrink = learning_rate * self.weight_decay
                 weights.addcmul_(weights, self._matrices[part], value=-shrink)
-            # The kernel of torch.optim.Adam, whose Python wrapper would take a tenth of an update.
-            torch._fused_adam_(
-                [weights],
-                [gradient[part]],
-                [self._moments[0, part]],
-                [self._moments[1, part]],
-                [],
-                [steps.add_(1)],
-                lr=learning_rate,
-                beta1=0.9,
-                beta2=0.99,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+            rates = {"lr": learning_rate, "beta1": 0.9, "beta2": 0.99, "eps": 1e-8}
+            adam_step(weights, gradient[part], self._moments[:, part], steps, **rates)
 
 
 def as_one_vector(tensors: Iterable[Tensor]) -> Tensor:

@@ -4,53 +4,48 @@ import dataclasses
 import sys
 from typing import Any
 
-from hamflow.training import findings, judging
-from hamflow.training.judging import Earlier
-from hamflow.training.learner import Learner
-from hamflow.training.sources import Simulated
-from hamflow.training.trial import weights_of
+from hamflow.agents.agent import Agent
+from hamflow.evaluation import findings, judging
+from hamflow.evaluation.judging import Earlier
+from hamflow.evaluation.trial import weights_of
+from hamflow.runs.verdict import Verdict
+from hamflow.training.sources.base import Source
 
 
 class Referee:
-    """Sets `agent.verdict` and tells the user. A log has nothing to act in, and gets none."""
+    """Sets `agent.verdict`. A log has nothing to act in, and gets none."""
 
-    def __init__(self, learner: Learner, name: str | None, progress: bool) -> None:
-        self.learner, self.agent = learner, learner.agent
-        self._source = learner.source if isinstance(learner.source, Simulated) else None
-        self._prefix, self._progress = "" if name is None else f"{name}: ", progress
+    def __init__(self, agent: Agent, source: Source) -> None:
+        self.agent, self.source = agent, source
         self.earlier: Earlier | None = None
-        self.agent.verdict = None
+        agent.verdict = None
 
-    def consider(self, integrated_return: float, episodes: int) -> None:
+    def consider(self, decisions: int, earned: float, episodes: int) -> None:
         """Keep the present weights if no evaluation before has been better."""
-        if self._source and not (
-            self.earlier and self.earlier.integrated_return > integrated_return
-        ):
-            weights = weights_of(self.agent.model)
-            self.earlier = Earlier(self.learner.decisions, integrated_return, episodes, weights)
+        is_best = not (self.earlier and self.earlier.integrated_return > earned)
+        if is_best and self.source.env is not None:
+            self.earlier = Earlier(decisions, earned, episodes, weights_of(self.agent.model))
 
-    def conclude(self, *, is_final: bool) -> None:
+    def conclude(self, decisions: int, excess: str | None, *, is_final: bool) -> None:
         """Judge the agent. One that may yet be resumed keeps its weights."""
-        learner = self.learner
-        excess = learner.watchdog.excess(learner.outputs) if is_final else None
-        more = (findings.impossible_value(excess),) if excess else ()
-        if self._source:
+        more = (findings.impossible_value(excess),) if excess and is_final else ()
+        if (env := self.source.env) is not None:
             earlier = self.earlier if is_final else None
-            source = self._source
-            verdict = judging.judge(self.agent, source.env, learner.decisions, source.last, earlier)
+            verdict = judging.judge(self.agent, env, decisions, self.source.last, earlier)
             if verdict.restored_from is None:
                 verdict = dataclasses.replace(verdict, findings=verdict.findings + more)
             self.agent.verdict = verdict
-            self._tell()
         elif more:
-            print(self._prefix + more[0], file=sys.stderr)
+            print(*more, file=sys.stderr)
 
     def rescue(self, cause: str) -> bool:
         """After a divergence, go back to an earlier policy. False if there is no good one."""
-        if self._source and self.earlier:
-            self.agent.verdict = judging.rescue(self.agent, self._source.env, self.earlier, cause)
-            self._tell()
-        return self.agent.verdict is not None
+        env, earlier = self.source.env, self.earlier
+        verdict = (
+            None if env is None else earlier and judging.rescue(self.agent, env, earlier, cause)
+        )
+        self.agent.verdict = verdict or Verdict.diverged(cause)
+        return verdict is not None
 
     def snapshot(self) -> dict[str, Any]:
         return {"earlier": self.earlier and vars(self.earlier)}
@@ -58,8 +53,3 @@ class Referee:
     def restore(self, state: dict[str, Any]) -> None:
         # Checkpoints of release 0.1.0 have none.
         self.earlier = Earlier(**saved) if (saved := state.get("earlier")) else None
-
-    def _tell(self) -> None:
-        verdict = self.agent.verdict
-        if verdict and (self._progress or not verdict.ok or verdict.restored_from is not None):
-            print(f"{self._prefix}{verdict}", file=sys.stderr)

@@ -1,30 +1,26 @@
 """One gradient step on a loss, and one step of its target networks."""
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 from torchrl.objectives import LossModule, SoftUpdate
 
-from hamflow.resumable import Resumable
-from hamflow.training.compiler import BuildError, TensorFunction, compiled
+from hamflow.accelerate import Mode, TensorFunction, fastest
+from hamflow.accelerate.products import Precision
+from hamflow.plumbing.resumable import Resumable
 from hamflow.training.optimizer import FlatAdam, as_one_vector
-from hamflow.training.products import Precision
-
-Mode = Literal["eager", "graph", "native"]
 
 
 class Update(Resumable):
     """Trains every parameter of `loss` on the sum of its `loss_*` outputs, with Adam.
 
     The parameters become views of one vector, so that Adam and the Polyak step are each a single
-    kernel. In `mode` "graph" the loss and its gradient are recorded at the first batch, and in
-    "native" they are compiled as well, unless that fails: then `mode` becomes "graph". `schedule`
-    maps the count of steps taken to the learning rate and the Polyak rate. `weight_decay`,
-    `delays` and `clips` are `FlatAdam`'s.
+    kernel. The first batch shows whether `mode` works, and otherwise it becomes a plainer one.
+    `schedule` maps the count of steps taken to the learning rate and the Polyak rate.
+    `weight_decay`, `delays` and `clips` are `FlatAdam`'s.
     """
 
     saved = ("count", "target_steps")
@@ -50,7 +46,7 @@ class Update(Resumable):
         others = [p for p in loss.parameters() if p.requires_grad and p not in set(sources)]
         self._parameters = sources + others
         self._adam = FlatAdam(self._parameters, weight_decay, delays or {}, clips)
-        self._targets = as_one_vector(targets)
+        self._targets = as_one_vector(targets) if targets else self._adam.weights.new_zeros(0)
         self._followed = self._adam.weights[: len(self._targets)]
         self._step: TensorFunction | None = None
         self._names: list[str] = []
@@ -62,7 +58,8 @@ class Update(Resumable):
         outputs = []
         for batch in zip(*columns, strict=True):
             if self._step is None:
-                self._step = self._built(batch)
+                example = [column.clone() for column in batch]
+                self._step, self.mode = fastest(self._gradient, example, self.mode, self.precision)
             gradient, output = self._step(*batch)
             learning_rate, polyak_rate = self.schedule(self.count)
             self._adam.step(gradient, learning_rate)
@@ -71,6 +68,10 @@ class Update(Resumable):
             self.target_steps += polyak_rate
             outputs.append(output)
         return dict(zip(self._names, torch.stack(outputs).mean(0).tolist(), strict=True))
+
+    @property
+    def kernels(self) -> str:
+        return f"{self.mode}, {'float32' if self.mode == 'eager' else self.precision}"
 
     def release(self) -> None:
         """Give each parameter memory of its own, where products round as in a loaded copy."""
@@ -85,25 +86,13 @@ class Update(Resumable):
         self._adam.restore(state["adam"])
         self._targets.copy_(state["targets"])
 
-    def _built(self, batch: Sequence[Tensor]) -> TensorFunction:
-        if self.mode == "eager":
-            return self._gradient
-        example = [column.clone() for column in batch]
-        try:
-            return compiled(self._gradient, example, self.mode == "native", self.precision)
-        except BuildError as error:
-            print(
-                f"The C++ compiler cannot build, so updates run uncompiled and slower: {error}.",
-                file=sys.stderr,
-            )
-        # Recorded afresh, because the failed attempt may have rewritten its graph.
-        self.mode = "graph"
-        return self._built(batch)
-
     @torch.enable_grad()
     def _gradient(self, *columns: Tensor) -> tuple[Tensor, Tensor]:
         batch = TensorDict(dict(zip(self._keys, columns, strict=True)), [len(columns[0])])
-        outputs = dict(self.loss(batch).items())
+        outputs = {
+            name: output.float().mean() if output.ndim else output
+            for name, output in self.loss(batch).flatten_keys().items(leaves_only=True)
+        }
         self._names = list(outputs)
         total = torch.stack([outputs[name] for name in outputs if name.startswith("loss_")]).sum()
         gradients = torch.autograd.grad(total, self._parameters, materialize_grads=True)
@@ -113,8 +102,9 @@ class Update(Resumable):
 
 def _followed_parameters(loss: LossModule) -> tuple[list[Tensor], list[Tensor]]:
     """The parameters that have a target, and their targets in the same order."""
-    # Making TorchRL's updater copies the targets, and tells the loss that they will be moved.
-    SoftUpdate(loss, tau=0.5)
+    if any(name.startswith("target_") for name, _ in loss.named_children()):
+        # Making TorchRL's updater copies the targets, and tells the loss that they will be moved.
+        SoftUpdate(loss, tau=0.5)
     sources: list[Tensor] = []
     targets: list[Tensor] = []
     for name, params in loss.named_children():

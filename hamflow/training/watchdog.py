@@ -6,9 +6,9 @@ import torch
 from tensordict import TensorDictBase
 
 from hamflow import keys
+from hamflow.agents.agent import Agent
 from hamflow.errors import DivergenceError
-from hamflow.resumable import Resumable
-from hamflow.training.agent import Agent
+from hamflow.plumbing.resumable import Resumable
 
 MARGIN = 10
 """How many times the largest possible value counts as divergence while the run goes on."""

@@ -22,8 +22,8 @@ from ledger import Ledger, Row, markdown
 import hamflow
 from hamflow import clocks
 from hamflow.envs.catalogue import task_named
+from hamflow.evaluation.accuracy import Judge
 from hamflow.problems.task import LinearQuadratic
-from hamflow.training.accuracy import Judge
 
 RECIPE = Path(__file__).parents[1] / "picard_soft.py"
 FLOWS = ("hard", "soft")

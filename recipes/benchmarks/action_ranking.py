@@ -11,7 +11,8 @@ import plotting
 import torch
 from torch import Generator, Tensor
 
-from hamflow import integrators, problems, rates, reference
+from hamflow import problems, reference
+from hamflow.formulas import integrators, rates
 
 DURATIONS = np.array([0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4])
 STATES, ACTIONS = 41, 21

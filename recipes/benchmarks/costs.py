@@ -21,7 +21,7 @@ from phases import timed_phases
 import hamflow
 from hamflow import cli, training
 from hamflow.algorithms import ALGORITHMS
-from hamflow.training.jobs import completed
+from hamflow.parallel.jobs import completed
 
 RECIPES = Path(__file__).parents[1]
 SIZES = {

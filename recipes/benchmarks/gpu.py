@@ -18,17 +18,17 @@ from torchrl.collectors import Collector
 import hamflow
 from hamflow.algorithms import ALGORITHMS
 from hamflow.envs.catalogue import task_named
+from hamflow.evaluation.accuracy import Judge
 from hamflow.training import learner, update
-from hamflow.training.accuracy import Judge
 
 THREADS = 8
 """The processor's, for the wide update and the many lanes."""
 WIDE = {"width": 1_024, "batch_size": 4_096, "lanes": 1_024, "decisions": 131_072, "updates": 100}
 MANY = {"lanes": 65_536, "decisions": 65_536 * 100, "updates": 100}
 PHASES = {
-    "collecting": [(Collector, "rollout"), (learner.Learner, "_store")],
+    "collecting": [(Collector, "rollout"), (learner.Learner, "store")],
     "updating": [(update.Update, "__call__"), (learner.Learner, "sample")],
-    "compiling": [(update, "compiled")],
+    "compiling": [(update, "fastest")],
 }
 
 

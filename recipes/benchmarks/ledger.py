@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hamflow.errors import DivergenceError
-from hamflow.training.jobs import completed
+from hamflow.parallel.jobs import completed
 
 Row = dict[str, Any]
 Job = Callable[[], Row]

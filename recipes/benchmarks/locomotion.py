@@ -22,9 +22,9 @@ from ledger import Ledger, Row, markdown
 import hamflow
 from hamflow import clocks
 from hamflow.algorithms import ALGORITHMS
-from hamflow.report.files import read_progress
+from hamflow.runs.run_folder import read_progress
 from hamflow.training import new_agent
-from hamflow.training.preparation import starting_settings
+from hamflow.training.defaults import starting_settings
 
 PAPER = {"cheetah-run": 935, "walker-run": 1_036, "quadruped-run": 1_100, "humanoid-walk": 387}
 """The `reward_sum` to pass: the CT-SAC paper's, and for the quadruped more than standing."""

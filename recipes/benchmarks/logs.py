@@ -15,7 +15,7 @@ from ledger import Ledger, Row, markdown
 import hamflow
 from hamflow.envs.catalogue import task_named
 from hamflow.envs.sde import SDESimulator
-from hamflow.training.accuracy import Judge
+from hamflow.evaluation.accuracy import Judge
 
 ROWS, EPISODE_ROWS = 200_000, 100
 CONTROLLERS = {

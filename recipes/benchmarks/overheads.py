@@ -21,8 +21,10 @@ from ledger import markdown
 from stable_baselines3 import DQN, SAC, TD3
 
 import hamflow
-from hamflow.training import archive, new_agent, run_folder
-from hamflow.training.sources import Lanes
+from hamflow.plumbing import archive
+from hamflow.runs import run_folder
+from hamflow.training import new_agent
+from hamflow.training.sources.lanes import Lanes
 
 
 def in_turns(ours, theirs, calls: int, turns: int = 15) -> tuple[float, float]:
@@ -49,7 +51,8 @@ def collecting(algorithm: str, seconds: float, lanes: int, processes: int = 0) -
     )
     agent = new_agent(algorithm, env, discount_rate=1.0, decisions=200_000)
     count = agent.settings.decisions_per_round
-    collector = Lanes.of(agent, env).collector
+    (source := Lanes(env)).open(agent)
+    collector = source.collector
     collector.next()
     bare = Busy(seconds)
     bare.reset(seed=0)

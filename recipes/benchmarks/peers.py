@@ -24,10 +24,11 @@ from peer_agents import PEERS, Work
 
 import hamflow
 from hamflow import keys
+from hamflow.accelerate.products import supported
+from hamflow.plumbing.threads import threads
 from hamflow.training import new_agent
 from hamflow.training.learner import Learner
-from hamflow.training.products import supported
-from hamflow.training.sources import Lanes
+from hamflow.training.sources.lanes import Lanes
 
 TASK, STATES, ACTIONS, STEP = "HalfCheetah-v5", 17, 6, 0.05
 SAME = Work(widths=(400, 300), warmup=1_024, round_size=16)
@@ -58,13 +59,18 @@ class Ours:
         env = hamflow.from_gymnasium(TASK, reward_is="rate", lanes=1)
         agent = new_agent(algorithm, env, **same_work(decisions, seed, **changes))
         loss = agent.settings.loss(agent.model, agent.system)
-        self.learner = Learner(agent, Lanes.of(agent, env), agent.settings.replay(), loss)
-        self.steps, self.act = self.learner.steps(), agent.act
+        (source := Lanes(env)).open(agent)
+        self.learner = Learner(agent, source, agent.settings.replay(), loss)
+        self.batches, self.act = iter(source), agent.act
 
     def advance(self, decisions: int) -> None:
         goal = self.learner.decisions + decisions
         while self.learner.decisions < goal or self.learner.owed:
-            next(self.steps)
+            if self.learner.owed:
+                self.learner.learn()
+            else:
+                with threads(1):
+                    self.learner.store(next(self.batches))
 
 
 def contender(name: str, decisions: int, seed: int):

@@ -10,16 +10,18 @@ from ledger import processor_seconds
 from mujoco.batch import Batch
 from torchrl.collectors import Collector
 
-from hamflow.training import keeper, learner, sources, update
+from hamflow.runs import writer
+from hamflow.training import learner, update
+from hamflow.training.sources.lanes import Lanes
 
 PHASES = {
     "collecting": [(Collector, "rollout")],
-    "storing": [(learner.Learner, "_store")],
+    "storing": [(learner.Learner, "store")],
     "sampling": [(learner.Learner, "sample")],
     "updating": [(update.Update, "__call__")],
-    "compiling": [(update, "compiled")],
-    "evaluating": [(sources.Simulated, "measure")],
-    "saving": [(keeper.Keeper, name) for name in ("checkpoint", "log", "end")],
+    "compiling": [(update, "fastest")],
+    "evaluating": [(Lanes, "measure")],
+    "saving": [(writer.RunWriter, name) for name in ("checkpoint", "log", "end")],
     "physics": [(Batch, "step")],
 }
 

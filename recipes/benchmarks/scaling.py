@@ -19,10 +19,11 @@ from ledger import Ledger, Row, markdown
 from phases import timed_phases
 
 import hamflow
-from hamflow.report.files import read_json
-from hamflow.training import cluster, new_agent
-from hamflow.training.remote import RemoteLanes
-from hamflow.training.sources import Lanes
+from hamflow.plumbing import cluster
+from hamflow.plumbing.files import read_json
+from hamflow.training import new_agent
+from hamflow.training.sources.lanes import Lanes
+from hamflow.training.sources.remote import RemoteLanes
 
 SLOW_STEP = 0.005
 
@@ -31,7 +32,8 @@ def collecting(algorithm: str, name: str, lanes: int) -> Row:
     """Whole rounds of the exploring policy, and then of the environment alone on its actions."""
     env, rounds = hamflow.make(name), max(8, 4_096 // lanes)
     agent = new_agent(algorithm, env, lanes=lanes, decisions=10**7, replay_capacity=10**6, warmup=0)
-    source, row = Lanes.of(agent, env), {}
+    source, row = Lanes(env), {}
+    source.open(agent)
     batches = iter(source)
     *_, batch = islice(batches, rounds)
     with timed_phases() as seconds:
@@ -40,9 +42,9 @@ def collecting(algorithm: str, name: str, lanes: int) -> Row:
     row["decisions a second"] = count / whole
     if seconds["physics"]:
         row["over bare physics"] = whole / seconds["physics"]
-    state, began = source.env.reset(), time.process_time()
+    state, began = source.lanes.reset(), time.process_time()
     for action in batch["action"].unbind(1) * rounds:
-        _, state = source.env.step_and_maybe_reset(state.set("action", action))
+        _, state = source.lanes.step_and_maybe_reset(state.set("action", action))
     alone = time.process_time() - began
     row["without the policy"] = count / alone
     return row
@@ -76,7 +78,7 @@ def collectors(busy: bool, counts: tuple[int, ...]) -> Row:
             agent = new_agent(
                 "ct_sac", env, discount_rate=1.0, collectors=count, lanes=count, decisions=10**4
             )
-            source = RemoteLanes(agent, env, cluster.LOCAL)
+            (source := RemoteLanes(env, cluster.LOCAL)).open(agent)
             marks = [(time.perf_counter(), time.process_time()) for _ in islice(source, 60)]
             source.close()
             wall, own = torch.tensor(marks[10:], dtype=torch.float64).diff(dim=0).T.tolist()

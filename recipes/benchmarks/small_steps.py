@@ -20,8 +20,8 @@ from torchrl.objectives import SoftUpdate
 import hamflow
 from hamflow.envs.gym_tasks import GYM_TASKS
 from hamflow.envs.gym_tasks.table import TRAINING
+from hamflow.evaluation.gradient_noise import noise_to_signal
 from hamflow.training import new_agent
-from hamflow.training.gradient_noise import noise_to_signal
 
 SEEDS = (3, 4, 5)
 SETTINGS = ("usual", "hard")

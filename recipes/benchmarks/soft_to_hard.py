@@ -7,7 +7,8 @@ import torch
 from scipy.interpolate import CubicSpline
 from torch import Tensor
 
-from hamflow import flow, hamiltonians, integrators, problems, rates, reference
+from hamflow import problems, reference
+from hamflow.formulas import flow, hamiltonians, integrators, rates
 
 TEMPERATURES = (1.0, 0.3, 0.1, 0.03, 0.01)
 DURATION = 0.01

@@ -8,8 +8,9 @@ import plotting
 import torch
 from torch import Tensor
 
-from hamflow import flow, problems, rates
+from hamflow import problems
 from hamflow.envs.sde import SDESimulator
+from hamflow.formulas import flow, rates
 
 DURATIONS = np.array([0.1, 0.03, 0.01, 0.003, 0.001])
 LANES = 1_000_000

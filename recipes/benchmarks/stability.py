@@ -12,7 +12,7 @@ import plotting
 import torch
 from torch import Tensor
 
-from hamflow import flow
+from hamflow.formulas import flow
 from hamflow.objectives.holds import Holds
 
 DISCOUNT_RATE = 0.8

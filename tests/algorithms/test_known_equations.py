@@ -8,12 +8,12 @@ from hamflow import Jump
 from hamflow.cli import main
 from hamflow.envs import KnownEnv
 from hamflow.errors import SettingError
+from hamflow.evaluation.accuracy import Judge
 from hamflow.objectives.generator import exact_rate
+from hamflow.parallel.comparison import compare
 from hamflow.problems import TASKS
 from hamflow.reference import solve
 from hamflow.training import new_agent
-from hamflow.training.accuracy import Judge
-from hamflow.training.comparison import compare
 
 
 def test_the_coefficients_are_those_of_the_observation(sde):

@@ -5,9 +5,9 @@ import torch
 
 import hamflow
 from hamflow.errors import SettingError
+from hamflow.evaluation.accuracy import Judge
 from hamflow.problems import lq
 from hamflow.training import new_agent
-from hamflow.training.accuracy import Judge
 
 SHORT = {"decisions": 60_000, "updates": 600, "width": 16, "depth": 2, "lanes": 128}
 SHORT |= {"evaluations": 1, "polyak_rate": 0.2}

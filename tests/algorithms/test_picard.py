@@ -7,8 +7,8 @@ import torch
 import hamflow
 from hamflow import clocks, problems
 from hamflow.errors import SettingError
+from hamflow.evaluation.accuracy import Judge
 from hamflow.training import new_agent
-from hamflow.training.accuracy import Judge
 
 SHORT = {"decisions": 400_000, "updates": 1_500, "batch_size": 384, "depth": 2, "evaluations": 1}
 FINE = SHORT | {"batch_size": 512, "depth": 3}

@@ -5,8 +5,8 @@ import torch
 
 import hamflow
 from hamflow.errors import SettingError
+from hamflow.evaluation.accuracy import Judge
 from hamflow.training import new_agent
-from hamflow.training.accuracy import Judge
 
 SHORT = {"decisions": 60_000, "updates": 1_200, "width": 32, "learning_rate": 5e-3, "lanes": 64}
 STATES = torch.linspace(-1.5, 1.5, 13)[:, None]

@@ -3,7 +3,7 @@ import pytest
 import hamflow
 from hamflow.algorithms import ALGORITHMS
 from hamflow.problems import TASKS
-from hamflow.training.preparation import starting_settings
+from hamflow.training.defaults import starting_settings
 
 BUDGET = {"decisions", "updates", "decisions_per_update"}
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from hamflow import hamiltonians
 from hamflow.actions import Box, Choices
+from hamflow.formulas import hamiltonians
 from hamflow.modules.actors import SquashedGaussian, squashed_log_prob
 from hamflow.modules.critics import RateNetwork
 from hamflow.modules.grid import ActionGrid

@@ -13,9 +13,9 @@ from torchrl.objectives import SoftUpdate
 import hamflow
 from hamflow.data import WindowReplay
 from hamflow.errors import SettingError
+from hamflow.evaluation.gradient_noise import gradient_moments
 from hamflow.objectives import MartingaleLoss
 from hamflow.training import new_agent
-from hamflow.training.gradient_noise import gradient_moments
 
 A, NOISE, N, BETA, BEST_GAIN = -0.5, 0.6, 0.5, 0.8, -0.77630546
 

@@ -5,10 +5,10 @@ from tensordict.nn import TensorDictModule
 import hamflow
 from hamflow.envs.known import coefficients
 from hamflow.errors import SettingError
+from hamflow.evaluation.accuracy import Judge
 from hamflow.objectives.generator import exact_rate
 from hamflow.problems import TASKS
 from hamflow.reference import solve
-from hamflow.training.accuracy import Judge
 
 
 def test_the_published_values():

@@ -11,7 +11,9 @@ import other_device
 import torch
 
 import hamflow
-from hamflow.training import devices, gradient_noise, sources, update
+from hamflow.evaluation import gradient_noise
+from hamflow.training import devices, update
+from hamflow.training.sources.lanes import Lanes
 
 TINY = {"decisions": 256, "lanes": 8, "updates": 4, "batch_size": 32, "width": 16}
 TINY |= {"evaluations": 2, "evaluation_episodes": 1, "precision": "float32"}
@@ -65,14 +67,15 @@ def compare(algorithm, settings, folder):
     found = {"waits": 0}
 
     def compiled(*arguments):
-        step = original(*arguments)
+        step, mode = original(*arguments)
+        assert mode == arguments[2]
 
         def watched(*columns):
             before, result = len(other_device.waits), step(*columns)
             found["waits"] += len(other_device.waits) - before
             return result
 
-        return watched
+        return watched, mode
 
     def probe(agent):
         found["networks"] = agent.device.type
@@ -82,11 +85,11 @@ def compare(algorithm, settings, folder):
         return True
 
     def close(lanes):
-        found["simulator"] = lanes.env.simulator.device.type
+        found["simulator"] = lanes.lanes.simulator.device.type
         lanes.collector.shutdown()
 
     expected = hamflow.train(algorithm, **TINY | settings)
-    update.compiled, sources.Lanes.close = compiled, close
+    update.fastest, Lanes.close = compiled, close
     hamflow.train(
         algorithm,
         device=other_device.NAME,
@@ -104,7 +107,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     devices.KINDS += (other_device.NAME,)
     gradient_noise.gradient_moments = partial(gradient_noise.gradient_moments, batches=2)
-    original, results = update.compiled, {}
+    original, results = update.fastest, {}
     with tempfile.TemporaryDirectory() as scratch:
         for name, algorithm, settings in cases(Path(scratch)):
             try:

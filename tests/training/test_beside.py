@@ -6,8 +6,8 @@ import time
 import pytest
 
 from hamflow.errors import SettingError, WorkerError, require_count
+from hamflow.plumbing.interruption import postponed_signals
 from hamflow.training.beside import beside
-from hamflow.training.interruption import postponed_signals
 
 
 def test_the_result_and_the_error_come_from_another_process():

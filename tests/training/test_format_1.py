@@ -12,7 +12,8 @@ from gymnasium import spaces
 
 import hamflow
 from hamflow.cli import main
-from hamflow.report.files import read_progress, read_status
+from hamflow.runs.environments import load_env
+from hamflow.runs.run_folder import read_progress, read_status
 
 KEPT = Path(__file__).parent / "format_1"
 ANSWERS = json.loads((KEPT / "answers.json").read_text())
@@ -117,10 +118,7 @@ def test_an_unfinished_run_resumes(name):
 def test_a_finished_run_is_trained_further(name):
     agent = hamflow.resume(folder := copied(name))
     check_answers(agent, name)
-    if name == "finished_log":
-        env = stored_log()
-    else:
-        env = hamflow.training.saving.load_env(folder, own_env(name))
+    env = stored_log() if name == "finished_log" else load_env(folder, own_env(name))
     further = hamflow.train(agent, env, updates=4, learning_rate=1e-4, out="further")
     assert not same_weights(agent, further) and same_weights(further, hamflow.load("further"))
     # Four small steps from the stored weights, and not a fresh start.

@@ -14,8 +14,9 @@ import torch
 
 import hamflow
 from hamflow.errors import SettingError
-from hamflow.training import cluster, new_agent
-from hamflow.training.remote import RemoteLanes
+from hamflow.plumbing import cluster
+from hamflow.training import new_agent
+from hamflow.training.sources.remote import RemoteLanes
 
 pytest.importorskip("ray")
 
@@ -67,7 +68,7 @@ def test_collectors_keep_their_lanes_in_order_and_follow_the_weights_a_round_lat
     env = hamflow.from_gymnasium(plant(), reward_is="rate")
     settings = {"discount_rate": 1.0, "decisions": 192, "lanes": 4, "exploration_noise": 0.0}
     agent = new_agent("ddpg", env, collectors=2, **settings)
-    source = RemoteLanes(agent, env, cluster.LOCAL)
+    (source := RemoteLanes(env, cluster.LOCAL)).open(agent)
     batches = iter(source)
     first = next(batches)
     with torch.no_grad():
@@ -88,7 +89,8 @@ def test_collectors_keep_their_lanes_in_order_and_follow_the_weights_a_round_lat
 def test_collectors_with_one_lane_each_share_the_spread_of_short_episodes(ray):
     env = hamflow.make("Pendulum-v1", step=0.125)
     agent = new_agent("ddpg", env, collectors=2, lanes=2, shortest_episode=0.5)
-    with closing(RemoteLanes(agent, env, cluster.LOCAL)) as source:
+    with closing(RemoteLanes(env, cluster.LOCAL)) as source:
+        source.open(agent)
         assert next(iter(source))["next", "done"].sum((1, 2)).tolist() == [0, 4]
 
 

@@ -11,7 +11,8 @@ import hamflow
 from hamflow import cli
 from hamflow.envs import TimedEnv
 from hamflow.errors import SettingError
-from hamflow.training import new_agent, saving
+from hamflow.runs import environments
+from hamflow.training import new_agent
 
 SMALL = {"width": 64, "height": 48}
 
@@ -105,8 +106,8 @@ def test_equations_are_refused(walker, tmp_path):
 
 
 def test_the_command_keeps_an_existing_video(walker, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(hamflow, "load", lambda folder, networks: walker[0])
-    monkeypatch.setattr(saving, "load_env", lambda folder, env: walker[1])
+    monkeypatch.setattr(hamflow, "load", lambda folder, **code: walker[0])
+    monkeypatch.setattr(environments, "load_env", lambda folder, env: walker[1])
     (tmp_path / "video.mp4").write_text("old")
     assert cli.main(["video", str(tmp_path), "--seed", "1", "--clock", "regular"]) == 1
     assert "--overwrite" in capsys.readouterr().err

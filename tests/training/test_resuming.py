@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import hamflow
 from hamflow.errors import RunFolderError
-from hamflow.report.files import read_progress
-from hamflow.training import archive, keeper, run_folder
-from hamflow.training.run_folder import STATE
+from hamflow.plumbing import archive
+from hamflow.runs import run_folder, writer
+from hamflow.runs.run_folder import STATE, read_progress
 
 # The ring wraps, and the stop comes while the statistics still move.
 BUDGET = {"decisions": 1_024, "lanes": 4, "updates": 32, "batch_size": 32, "evaluations": 8}
@@ -119,7 +119,7 @@ def test_a_run_goes_on_after_a_fault(fault, tmp_path, monkeypatch):
     raised = {"full disk": RunFolderError, "Ctrl-C": KeyboardInterrupt, "exit": SystemExit}
     if fault == "exit":
         # Nothing saves on the way out, so the run goes on from an evaluation's checkpoint.
-        monkeypatch.setattr(keeper, "RAREST_SHARE", 1e9)
+        monkeypatch.setattr(writer, "RAREST_SHARE", 1e9)
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(raised.get(fault, ZeroDivisionError)):
         hamflow.train("ct_sac", "lq", out=tmp_path, callback=strike, **BUDGET)

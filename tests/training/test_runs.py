@@ -10,7 +10,8 @@ import torch
 
 import hamflow
 from hamflow.errors import DivergenceError, RunFolderError, SettingError
-from hamflow.training import learner, new_agent, saving, training_lanes
+from hamflow.runs.environments import load_env
+from hamflow.training import new_agent, training_lanes
 
 
 @pytest.fixture
@@ -73,7 +74,7 @@ def test_a_run_folder_holds_its_settings_progress_and_summary(run):
     rows = list(csv.DictReader((folder / "progress.csv").read_text().splitlines()))
     # The first 3% of the decisions come before any update.
     assert [(row["decisions"], row["updates"]) for row in rows] == [("2048", "19"), ("4096", "40")]
-    env = saving.load_env(folder)
+    env = load_env(folder)
     assert env.clock == hamflow.clocks.Uniform(0.05, 0.2)
     summary = json.loads((folder / "summary.json").read_text())
     assert summary["status"] == "finished"
@@ -132,7 +133,7 @@ def test_a_run_that_diverges_stops_and_says_why(tmp_path, tiny):
 
 def test_training_runs_without_a_compiler(monkeypatch, tiny, tmp_path, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert not learner.has_compiler()
+    monkeypatch.delenv("CXX", raising=False)
     hamflow.train("picard", hamflow.make("lq"), compile=True, out=tmp_path, **tiny)
     assert "No C++ compiler" in capsys.readouterr().err
     assert json.loads((tmp_path / "config.json").read_text())["update_mode"].startswith("graph")

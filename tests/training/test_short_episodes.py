@@ -4,7 +4,7 @@ import torch
 import hamflow
 from hamflow.errors import SettingError
 from hamflow.training import new_agent
-from hamflow.training.preparation import training_lanes
+from hamflow.training.sources.lanes import training_lanes
 
 
 def steps_of(env, count, **settings):

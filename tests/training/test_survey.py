@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hamflow.training.survey import survey
+from hamflow.training.sources.random_actions import typical_transitions
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,6 @@ from hamflow.training.survey import survey
     ids=["stable", "unstable", "better far out", "fixed penalty far out"],
 )
 def test_only_a_system_that_gets_ever_worse_is_cut_off(sde, changes, unstable):
-    transitions, runaway = survey(sde(episode_duration=10.0, **changes), 0.8, seed=0)
+    transitions, runaway = typical_transitions(sde(episode_duration=10.0, **changes), 0.8, seed=0)
     assert (runaway is not None) == unstable
     assert not transitions["next", "terminated"].any()

@@ -14,11 +14,10 @@ from scipy import stats
 
 import hamflow
 from hamflow.cli import main
-from hamflow.cli.sweeping import _typed, split
 from hamflow.errors import RunFolderError, SettingError, WorkerError
+from hamflow.parallel import sweeping
+from hamflow.parallel.plan import groups_of
 from hamflow.report import ranking
-from hamflow.training import sweeping
-from hamflow.training.plan import groups_of
 
 
 def summary(folder):
@@ -129,20 +128,18 @@ def test_a_bad_sweep_is_refused_before_it_starts(changes, cause, tmp_path):
     assert not (tmp_path / "sweep").exists()
 
 
-def test_flags_take_numbers_words_switches_and_columns():
+def test_flags_take_numbers_words_switches_and_columns(monkeypatch):
+    calls = []
+    monkeypatch.setattr(
+        hamflow, "sweep", lambda *_, **given: calls.append(given) or [], raising=False
+    )
     words = "--window auto 1e-2 --no-decay --twins=2 --compile true False --action 1 b --env 007"
-    ours, settings = split(["sac", *words.split(), "--workers", "1", "2"], ["--workers"])
-    assert ours == ["sac", "--workers", "1", "2"]
-    with pytest.raises(SettingError, match="--learning-rate has no value"):
-        _typed("learning_rate", [], ["decay"])
-    assert dict(_typed(*flag, ["decay"]) for flag in settings.items()) == {
-        "window": ["auto", 0.01],
-        "decay": [False],
-        "twins": [2],
-        "compile": [True, False],
-        "action": [["1", "b"]],
-        "env": ["007"],
-    }
+    assert main(["sweep", "sac", *words.split(), "--workers", "1", "--out", "x"]) == 0
+    fixed = {"decay": False, "twins": 2, "action": ["1", "b"], "env": "007", "workers": 1}
+    vary = {"window": ["auto", 0.01], "compile": [True, False]}
+    assert calls == [fixed | {"out": "x", "vary": vary}]
+    with pytest.raises(SystemExit):
+        main(["sweep", "sac", "--out", "x", "--learning-rate"])
 
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=4, max_size=20))

@@ -4,10 +4,10 @@ from torch.nn.utils import parameters_to_vector
 from torchrl.objectives import SoftUpdate
 
 import hamflow
+from hamflow.accelerate.compiler import compiled
+from hamflow.accelerate.products import supported
 from hamflow.modules.layers import relu_mlp
 from hamflow.training import new_agent
-from hamflow.training.compiler import compiled
-from hamflow.training.products import supported
 from hamflow.training.update import Update
 
 ROWS, STEPS, LEARNING_RATE, POLYAK_RATE = 512, 4, 1e-3, 0.3

@@ -12,10 +12,11 @@ from gymnasium import spaces
 import hamflow
 from hamflow.cli import main
 from hamflow.errors import DivergenceError
-from hamflow.training import archive, new_agent, progress, watchdog
-from hamflow.training.judging import judge
-from hamflow.training.run_folder import STATE
-from hamflow.training.trial import exceeds
+from hamflow.evaluation.judging import judge
+from hamflow.evaluation.trial import exceeds
+from hamflow.plumbing import archive
+from hamflow.runs.run_folder import STATE
+from hamflow.training import new_agent, progress, watchdog
 
 RUN = {"decisions": 5_120, "lanes": 16, "updates": 160, "batch_size": 64, "evaluations": 10}
 RUN |= {"width": 16, "learning_rate": 0.01, "discount_rate": 0.8, "progress": False}

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hamflow.envs.own.copies import Copies, GymnasiumCopies, Step
-from hamflow.envs.own.reader import FIGURES, Reader, Source
+from hamflow.envs.custom.copies import Copies, GymnasiumCopies, Step
+from hamflow.envs.custom.reader import FIGURES, EnvRecipe, Reader
 from hamflow.layouts import Layout
 
 CLOCK_NAMES = ("t", "time", "now", "clock", "elapsed", "elapsed_time", "sim_time", "current_time")
@@ -71,12 +71,12 @@ class _Tap(Copies):
 class Recorder:
     """Steps one copy through the same reader as training does."""
 
-    def __init__(self, source: Source) -> None:
-        self._tap = _Tap(source.kind(source.make_env, 1))
-        self._reader = Reader(replace(source, kind=lambda make_env, count: self._tap), 1)
+    def __init__(self, recipe: EnvRecipe) -> None:
+        self._tap = _Tap(recipe.kind(recipe.make_env, 1))
+        self._reader = Reader(replace(recipe, kind=lambda make_env, count: self._tap), 1)
         self.layout: Layout = self._reader.layout
         spec = getattr(getattr(self._tap.inner, "envs", [None])[0], "spec", None)
-        self.has_limit = bool(source.episode_duration or getattr(spec, "max_episode_steps", None))
+        self.has_limit = bool(recipe.episode_duration or getattr(spec, "max_episode_steps", None))
 
     def play(
         self,

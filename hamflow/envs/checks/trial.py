@@ -7,18 +7,18 @@ from typing import Any, Literal
 
 from torchrl.envs import EnvBase
 
-from hamflow import seeds
 from hamflow.envs.checks import episodes as checks
 from hamflow.envs.checks.findings import Finding
 from hamflow.envs.checks.recorder import Episode, Recorder
+from hamflow.envs.custom import OwnSimulator
+from hamflow.envs.custom.copies import GymnasiumCopies
+from hamflow.envs.custom.factory import registered
+from hamflow.envs.custom.reader import EnvRecipe
+from hamflow.envs.custom.torchrl_copies import TorchRLCopies
 from hamflow.envs.opening import named_object
-from hamflow.envs.own import OwnSimulator
-from hamflow.envs.own.copies import GymnasiumCopies
-from hamflow.envs.own.factory import registered
-from hamflow.envs.own.reader import Source
-from hamflow.envs.own.torchrl_copies import TorchRLCopies
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import HamflowError, SettingError
+from hamflow.plumbing import seeds
 
 LEAST_EPISODES, MOST_EPISODES, ENOUGH_STEPS = 4, 24, 20_000
 REPLAYED_STEPS = 200
@@ -49,12 +49,12 @@ def check_env(
             made = build if isinstance(build, TimedEnv) else build()
             if not isinstance(made, TimedEnv):
                 kind = TorchRLCopies if isinstance(made, EnvBase) else GymnasiumCopies
-                source = Source(kind, build, reward_is or "amount", dt, episode_duration)
+                recipe = EnvRecipe(kind, build, reward_is or "amount", dt, episode_duration)
                 if hasattr(made, "close"):
                     made.close()
-                return list(_findings(source, reward_is))
+                return list(_findings(recipe, reward_is))
             if isinstance(made.simulator, OwnSimulator):
-                return list(_findings(made.simulator.source, made.simulator.source.reward_is))
+                return list(_findings(made.simulator.recipe, made.simulator.recipe.reward_is))
             # hamflow keeps the time, the seeds and the buffers of equations itself.
             made.spawn(16, 0).rollout(REPLAYED_STEPS, break_when_any_done=False)
             return []
@@ -62,10 +62,10 @@ def check_env(
         return [Finding("refused", str(error))]
 
 
-def _findings(source: Source, reward_is: str | None) -> Iterator[Finding]:
-    source.kind(source.make_env, 2).close()
+def _findings(recipe: EnvRecipe, reward_is: str | None) -> Iterator[Finding]:
+    recipe.kind(recipe.make_env, 2).close()
     episodes: list[Episode] = []
-    with closing(Recorder(source)) as recorder:
+    with closing(Recorder(recipe)) as recorder:
         while len(episodes) < LEAST_EPISODES or (
             len(episodes) < MOST_EPISODES and sum(len(e.durations) for e in episodes) < ENOUGH_STEPS
         ):
@@ -74,13 +74,13 @@ def _findings(source: Source, reward_is: str | None) -> Iterator[Finding]:
         yield from checks.rewards(episodes, reward_is)
         yield from checks.endings(episodes, recorder.has_limit)
         yield from checks.observations(episodes)
-        if source.kind is GymnasiumCopies:
-            yield from _randomness(source, recorder, episodes[0])
+        if recipe.kind is GymnasiumCopies:
+            yield from _randomness(recipe, recorder, episodes[0])
 
 
-def _randomness(source: Source, used: Recorder, first: Episode) -> Iterator[Finding]:
+def _randomness(recipe: EnvRecipe, used: Recorder, first: Episode) -> Iterator[Finding]:
     """Whether an episode follows from its seed and its actions, and from nothing else."""
-    with closing(Recorder(source)) as fresh:
+    with closing(Recorder(recipe)) as fresh:
         if not fresh.play(0, 0, REPLAYED_STEPS).equals(first):
             yield Finding(
                 "seed",

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from torch import Generator
 
-from hamflow import clocks, seeds
+from hamflow import clocks
 from hamflow.envs.timed import TimedEnv
 from hamflow.envs.trading.simulator import TradingSimulator
 from hamflow.errors import SettingError, require_known
+from hamflow.plumbing import seeds
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,7 +7,9 @@ from torchrl.envs.utils import check_env_specs
 import hamflow
 from hamflow.clocks import Regular, TwoTailed
 from hamflow.errors import SettingError
-from hamflow.training import saving
+from hamflow.plumbing.files import write_json
+from hamflow.runs.environments import describe, load_env
+from hamflow.runs.run_folder import CONFIG
 
 
 def episode(env, steps=10_000):
@@ -110,9 +112,9 @@ def test_a_spawned_environment_leaves_its_parent_alone(name):
 def test_a_run_folder_rebuilds_the_environment(tmp_path):
     options = {"physics_step": 0.001, "force_noise": 0.5, "midpoints": False}
     env = hamflow.make("cheetah-run", **options)
-    config = {"format_version": 2, "environment": saving.describe(env)}
-    saving.write_json(tmp_path / saving.CONFIG, config)
-    rebuilt = saving.load_env(tmp_path)
+    config = {"format_version": 2, "environment": describe(env)}
+    write_json(tmp_path / CONFIG, config)
+    rebuilt = load_env(tmp_path)
     assert rebuilt.decision_cap == 2_000
     assert (episode(rebuilt, 5) == episode(env, 5)).all()
 

@@ -9,7 +9,9 @@ import hamflow
 from hamflow.clocks import Regular, TwoTailed, Uniform
 from hamflow.envs.gym_tasks import GYM_TASKS
 from hamflow.errors import SettingError
-from hamflow.training import saving
+from hamflow.plumbing.files import write_json
+from hamflow.runs.environments import describe, load_env
+from hamflow.runs.run_folder import CONFIG
 
 
 def rollout(env, steps):
@@ -116,9 +118,9 @@ def test_a_seed_fixes_the_run_and_lanes_differ(name):
 )
 def test_a_run_folder_rebuilds_the_environment(name, options, later_clock, tmp_path):
     env = hamflow.make(name, **options).spawn(2, 0, later_clock)
-    config = {"format_version": 2, "environment": saving.describe(env)}
-    saving.write_json(tmp_path / saving.CONFIG, config)
-    rebuilt = saving.load_env(tmp_path).spawn(2, 0)
+    config = {"format_version": 2, "environment": describe(env)}
+    write_json(tmp_path / CONFIG, config)
+    rebuilt = load_env(tmp_path).spawn(2, 0)
     assert (rebuilt.origin.name, rebuilt.origin.options) == (name, env.origin.options)
     assert (rollout(rebuilt, 5) == rollout(env, 5)).all()
 

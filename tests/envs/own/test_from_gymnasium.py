@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 from torchrl.envs import check_env_specs
 
 import hamflow
-from hamflow.envs.own import reader
-from hamflow.envs.own.spaces import actions_of, layout_of
+from hamflow.agents import inputs
+from hamflow.envs.custom import reader
+from hamflow.envs.custom.spaces import actions_of, layout_of
 from hamflow.errors import DivergenceError, SettingError, WorkerError
 from hamflow.registration import TASKS, VERSIONED_TASKS
-from hamflow.training import inputs, new_agent
+from hamflow.training import new_agent
 
 SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple)
 LEAVES = st.one_of(

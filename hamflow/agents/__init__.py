@@ -1,0 +1,1 @@
+"""A trained agent, as users call, load and export it."""

@@ -1,0 +1,113 @@
+"""From a function that makes a user's environment to a hamflow environment."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+import gymnasium
+
+from hamflow import clocks
+from hamflow.envs.custom.copies import GymnasiumCopies
+from hamflow.envs.custom.reader import EnvRecipe
+from hamflow.envs.custom.simulator import OwnSimulator
+from hamflow.envs.custom.torchrl_copies import TorchRLCopies
+from hamflow.envs.timed import Origin, TimedEnv
+from hamflow.errors import SettingError, require_count, require_positive
+
+MOST_LANES = 4_096
+USUAL_DECISIONS = 300_000
+
+
+def from_gymnasium(
+    make_env: Callable[[], Any] | str,
+    *,
+    reward_is: Literal["rate", "amount"] | None = None,
+    dt: float | None = None,
+    episode_duration: float | None = None,
+    lanes: int = 64,
+    processes: int = 0,
+    seed: int = 0,
+) -> TimedEnv:
+    """Any Gymnasium environment as a batched TorchRL environment. It tries one episode first.
+
+    Every time is in your own unit. A step's `info` may hold:
+
+    - "dt": the time that the step advanced.
+    - "lump": an amount paid at the end of the step, on top of the reward.
+    - "midpoint": an observation from within the step, for Richardson's correction; "midpoint_dt",
+      the time up to it, by default half; and "midpoint_reward", the reward up to it.
+
+    Args:
+        make_env: Builds a new environment at every call, with no arguments. Or a Gymnasium id.
+        reward_is: Required. "rate" is per unit of time, and "amount" is what the step earned.
+        dt: The duration of steps without `info["dt"]`. By default the environment's `dt`.
+        episode_duration: Cuts episodes at the first step that reaches this time.
+        lanes: The size of the batch, and the most copies that training steps together.
+        processes: How many other processes share the lanes. With 0 they run in this one.
+        seed: Seeds the resets of this batch. Training has streams of its own.
+    """
+    if isinstance(make_env, str):
+        make_env = partial(registered, make_env)
+    return _wrap(GymnasiumCopies, make_env, reward_is, dt, episode_duration, lanes, processes, seed)
+
+
+def from_torchrl(
+    make_env: Callable[[], Any],
+    *,
+    reward_is: Literal["rate", "amount"] | None = None,
+    dt: float | None = None,
+    episode_duration: float | None = None,
+    lanes: int = 64,
+    processes: int = 0,
+    seed: int = 0,
+) -> TimedEnv:
+    """As `from_gymnasium`, for a TorchRL environment, batched or not.
+
+    What Gymnasium has in `info` are entries of the observation spec here, and the duration may be
+    called "dt" or "duration". The agent sees the other entries.
+    """
+    return _wrap(TorchRLCopies, make_env, reward_is, dt, episode_duration, lanes, processes, seed)
+
+
+def _wrap(
+    kind: Any,
+    make_env: Callable[[], Any],
+    reward_is: Any,
+    dt: float | None,
+    episode_duration: float | None,
+    lanes: int,
+    processes: int,
+    seed: int,
+) -> TimedEnv:
+    if not callable(make_env) or (hasattr(make_env, "step") and not isinstance(make_env, type)):
+        raise SettingError(
+            f"make_env is a {type(make_env).__name__}, but lanes and evaluation each need their own"
+            " environment. Pass its class, or a function that builds a new one."
+        )
+    if reward_is not in ("rate", "amount"):
+        raise SettingError(
+            f'reward_is is {reward_is!r}, and has no default. Pass "rate" if the reward is per unit'
+            ' of time, or "amount" if it is what the step earned.'
+        )
+    for name, time in {"dt": dt, "episode_duration": episode_duration}.items():
+        if time is not None:
+            require_positive(name, time)
+    require_count("lanes", lanes, most=MOST_LANES)
+    require_count("processes", processes, least=0, most=256)
+    simulator = OwnSimulator(
+        EnvRecipe(kind, make_env, reward_is, dt, episode_duration), lanes, processes
+    )
+    defaults: dict[str, Any] = {"decisions": USUAL_DECISIONS}
+    if not simulator.has_midpoints:
+        defaults["richardson"] = False
+    options = {"reward_is": reward_is, "dt": dt, "episode_duration": episode_duration}
+    origin = Origin(None, options | {"lanes": lanes, "processes": processes}, defaults)
+    return TimedEnv(simulator, clocks.Regular(simulator.regular_duration), lanes, seed, origin)
+
+
+def registered(name: str) -> gymnasium.Env:
+    """The environment with this Gymnasium id."""
+    try:
+        return gymnasium.make(name)
+    except gymnasium.error.Error as error:
+        raise SettingError(f"Gymnasium cannot make {name!r}: {error}") from error

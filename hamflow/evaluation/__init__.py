@@ -1,0 +1,1 @@
+"""Judging a policy: its returns, the verdict, and its errors against exact answers."""

@@ -1,0 +1,217 @@
+"""The verdict on a run: its policy against baselines and its earlier self, and V against fact."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from hamflow.actions import Box
+from hamflow.agents.agent import Agent
+from hamflow.agents.policy import in_user_form
+from hamflow.envs import TimedEnv
+from hamflow.errors import DivergenceError
+from hamflow.evaluation import controllers, findings
+from hamflow.evaluation.calibration import values_and_returns
+from hamflow.evaluation.constants import best_constant
+from hamflow.evaluation.returns import standard_error
+from hamflow.evaluation.rollouts import Actor
+from hamflow.evaluation.trial import Duel, Measurement, Trial, Weights, exceeds
+from hamflow.plumbing import seeds
+from hamflow.runs.verdict import Verdict
+
+BRIEF_EPISODES = 128
+"""A brief run with a budget of fewer episodes gets no trial, which would cost as much as it did."""
+LEAD = 0.003
+"""The share of what is at stake by which a policy must lead, since the search is not exact."""
+NARROW_LEAD = 30
+"""Below this many times that, the lead is checked against further constants."""
+SETBACK = 0.03
+"""The share that a final policy must have lost. Short of that, its better V counts for more."""
+VALUE_TOLERANCE = 0.2
+STEADY = 0.05
+"""A policy is nearly constant if its actions vary by less than this share of their range."""
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The policy with the best evaluation before the last."""
+
+    decisions: int
+    integrated_return: float
+    episodes: int
+    weights: Weights
+
+
+def judge(
+    agent: Agent,
+    env: TimedEnv,
+    decisions: int,
+    last: Measurement | None = None,
+    earlier: Earlier | None = None,
+) -> Verdict:
+    """Judge `agent` after a run of `decisions`, and give it the `earlier` weights if those are
+    clearly better. `last` is an evaluation of its present weights."""
+    settings = agent.settings
+    notes: dict[str, Any] = {"ok": False, "findings": []}
+    with seeds.seeded(settings.seed, "verdict"):
+        try:
+            last = last or Measurement.of(agent, env, settings.evaluation_episodes, settings.seed)
+            _judge(Trial(agent, env, last, decisions), decisions, earlier, notes)
+        except Exception as error:
+            # Baselines take a user's environment where training never did, and whatever breaks
+            # there must not cost them the trained agent.
+            notes["ok"] = False
+            notes["findings"].append(findings.unjudged(error))
+    return Verdict.of(**notes)
+
+
+def rescue(agent: Agent, env: TimedEnv, earlier: Earlier, cause: str) -> Verdict | None:
+    """After a divergence, give `agent` the `earlier` weights. None unless those are good."""
+    agent.model.load_state_dict(earlier.weights)
+    verdict = judge(agent, env, agent.settings.total_decisions)
+    if not verdict.ok:
+        return None
+    told = (findings.rescued(earlier.decisions, cause), *verdict.findings)
+    return dataclasses.replace(
+        verdict, findings=told, restored_from=earlier.decisions, divergence=cause
+    )
+
+
+def _judge(trial: Trial, decisions: int, earlier: Earlier | None, notes: dict[str, Any]) -> None:
+    """Fills in `notes` as it goes, so that an error loses nothing that is already known."""
+    agent = trial.agent
+    _note_returns(trial.returns, notes)
+    if trial.is_brief and decisions < BRIEF_EPISODES * trial.length:
+        _note_value(trial, notes)
+        notes["findings"].append(findings.too_brief(decisions, trial.length))
+        return
+    random = _duel(trial, controllers.uniform(agent.system.actions, trial.seed("random")), 0.0)
+    floor = -np.inf if random is None else float(random.rival.mean())
+    if earlier and (setback := _setback(trial, earlier, floor)):
+        agent.model.load_state_dict(earlier.weights)
+        notes["restored_from"] = earlier.decisions
+        notes["findings"].append(findings.restored(earlier.decisions, setback))
+        fresh = Measurement.of(agent, trial.env, len(setback.gains), trial.seed("restored"))
+        _judge(again := Trial(agent, trial.env, fresh, decisions), decisions, None, notes)
+        notes["steps"] = trial.steps + int(fresh.episodes.steps.sum()) + again.steps
+        return
+
+    notes["random_return"] = floor
+    rivals = [("random actions", random, 0.0)] if random else []
+    beats_random = random is None or bool(exceeds(random.gains, 0.0))
+    margin = LEAD * _at_stake(float(trial.returns.mean()), floor)
+    if nearest := _nearest_constant(trial, margin):
+        shown, duel = _as_shown(agent, nearest[0]), nearest[1]
+        notes |= {"constant_action": shown, "constant_return": float(duel.rival.mean())}
+        rivals.append((f"the constant action {shown}", duel, margin))
+
+    # Where there are enough of them, the figures shown are from the same episodes.
+    is_enough = nearest and len(nearest[1].gains) >= len(trial.first.episodes)
+    _note_returns(duel.rival + duel.gains if is_enough else trial.returns, notes)
+    failed = [each for each in rivals if not exceeds(each[1].gains, each[2])]
+    if failed:
+        name, duel, lead = min(failed, key=lambda each: each[1].gains.mean())
+        is_level = not any(each.gains.any() for _, each, _ in rivals)
+        notes["findings"].append(
+            findings.not_better(
+                agent, name, duel, lead, beats_random=beats_random, is_level=is_level
+            )
+        )
+    notes |= {"ok": not failed, "steps": trial.steps}
+    _note_value(trial, notes, [duel for _, duel, _ in rivals])
+
+
+def _nearest_constant(trial: Trial, margin: float) -> tuple[np.ndarray, Duel] | None:
+    """The constant action that comes nearest to the policy, on episodes that did not choose it."""
+    typical, is_steady = _typical_action(trial)
+    duels: list[tuple[np.ndarray, Duel]] = []
+
+    def leads_by(action: np.ndarray) -> float:
+        """The least lead over the constants so far, or −∞ once one of them has not been beaten."""
+        is_new = not any(np.array_equal(action, tried) for tried, _ in duels)
+        if is_new and (duel := _duel(trial, controllers.constant(np.array([action])), margin)):
+            duels.append((action, duel))
+        if not all(exceeds(each.gains, margin) for _, each in duels):
+            return -np.inf
+        return min((each.gains.mean() for _, each in duels), default=0.0)
+
+    lead, narrow = leads_by(found := best_constant(trial, typical)), NARROW_LEAD * margin
+    # Noise may have put a worse constant ahead of the policy's own, and a policy that is all but
+    # constant would pass by beating that.
+    if 0 <= lead <= narrow or (lead > 0 and is_steady):
+        lead = leads_by(typical)
+    is_coarse = isinstance(trial.agent.system.actions, Box) and not trial.is_brief
+    if 0 <= lead <= narrow and is_coarse and trial.steps < 1.5 * trial.allowance:
+        leads_by(best_constant(trial, found))
+    # A constant that was not beaten comes before any that was.
+    return min(
+        duels,
+        key=lambda each: (bool(exceeds(each[1].gains, margin)), each[1].gains.mean()),
+        default=None,
+    )
+
+
+def _duel(trial: Trial, actor: Actor, margin: float, weights: Weights | None = None) -> Duel | None:
+    """None if the rival blows the system up, which the agent has not."""
+    try:
+        return trial.duel(actor, margin, weights)
+    except DivergenceError:
+        if trial.is_agent_s_turn:
+            raise
+        return None
+
+
+def _at_stake(earned: float, random: float) -> float:
+    """A size for returns that neither an offset in the reward nor ruinous randomness inflates."""
+    return min(abs(earned), abs(earned - random))
+
+
+def _setback(trial: Trial, earlier: Earlier, random: float) -> Duel | None:
+    """The evidence that the agent is clearly worse than it was, if there is any."""
+    now = float(trial.first.episodes.integrated[: earlier.episodes].mean())
+    margin = SETBACK * max(_at_stake(each, random) for each in (now, earlier.integrated_return))
+    # Evaluations of equations differ in size and so in noise, but a direct look is cheap there.
+    if earlier.integrated_return <= now + margin and (trial.is_brief or not trial.has_cheap_lanes):
+        return None
+    actor = controllers.of_model(trial.agent.model, trial.agent.device)
+    duel = _duel(trial, actor, margin, earlier.weights)
+    return duel if duel and exceeds(-duel.gains, margin) else None
+
+
+def _typical_action(trial: Trial) -> tuple[np.ndarray, bool]:
+    """The policy's mean or commonest action over time, and whether it hardly leaves that."""
+    actions, visits = trial.agent.system.actions, trial.first.visits
+    taken = np.concatenate([visit.action for visit in visits])
+    time = np.concatenate([visit.time for visit in visits])
+    if not isinstance(actions, Box):
+        shares = np.bincount(taken, time) / time.sum()
+        return np.asarray(shares.argmax()), bool(shares.max() > 1 - STEADY)
+    mean = np.average(taken, 0, time)
+    deviation = np.sqrt(np.average(np.square(taken - mean), 0, time))
+    is_steady = (deviation < STEADY * np.subtract(actions.high, actions.low)).all()
+    return mean.clip(actions.low, actions.high).astype(np.float32), bool(is_steady)
+
+
+def _as_shown(agent: Agent, action: np.ndarray) -> Any:
+    given = in_user_form(agent.system.actions, torch.from_numpy(np.array([action])))[0].numpy()
+    if given.dtype.kind != "f":
+        return given.tolist()
+    return np.reshape([float(f"{x:.6g}") for x in given.flat], given.shape).tolist()
+
+
+def _note_returns(returns: np.ndarray, notes: dict[str, Any]) -> None:
+    notes["integrated_return"] = float(returns.mean())
+    notes["standard_error"] = standard_error(returns)
+
+
+def _note_value(trial: Trial, notes: dict[str, Any], duels: list[Duel] | None = None) -> None:
+    values, earned = values_and_returns(trial.agent, trial.first)
+    notes |= {"value": float(values.mean()), "earned_value": float(earned.mean())}
+    # Where returns happen to lie near zero, the lead over the nearest rival gives the scale.
+    lead = min((abs(duel.discounted_gains.mean()) for duel in duels or []), default=0.0)
+    tolerance = VALUE_TOLERANCE * max(abs(earned.mean()), lead)
+    gaps = (values - earned) * np.sign((values - earned).mean())
+    if gaps.mean() - 2 * standard_error(gaps) > tolerance:
+        notes["findings"].append(findings.wrong_value(values, earned))

@@ -1,0 +1,126 @@
+"""The returns of an agent, or of any other controller, over whole episodes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from hamflow import clocks
+from hamflow.agents.agent import Agent
+from hamflow.envs import TimedEnv
+from hamflow.envs.opening import require_env
+from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.evaluation import controllers
+from hamflow.evaluation.controllers import Controller
+from hamflow.evaluation.rollouts import roll_out
+from hamflow.plumbing.threads import threads
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The returns of some episodes. The same seed gives every policy the same episodes."""
+
+    integrated_returns: tuple[float, ...]
+    reward_sums: tuple[float, ...]
+    discounted_returns: tuple[float, ...] = ()
+    """Empty where no discount rate is known."""
+    discount_rate: float | None = None
+
+    @property
+    def integrated_return(self) -> float:
+        """The mean of ∫ r dt plus lumps, in reward × time. It means the same on every clock."""
+        return fmean(self.integrated_returns)
+
+    @property
+    def standard_error(self) -> float:
+        """That of `integrated_return`. A single episode has NaN."""
+        return standard_error(self.integrated_returns)
+
+    @property
+    def discounted_return(self) -> float:
+        """The mean of ∫ e^(−βt) r dt plus discounted lumps, up to the end of the episode."""
+        return fmean(self._discounted())
+
+    @property
+    def discounted_standard_error(self) -> float:
+        return standard_error(self._discounted())
+
+    @property
+    def reward_sum(self) -> float:
+        """The mean sum of the reward rates at the ends of holds, whatever their durations."""
+        return fmean(self.reward_sums)
+
+    def _discounted(self) -> tuple[float, ...]:
+        if self.discount_rate is None:
+            raise SettingError(
+                "Neither this policy nor its environment has a discount rate. Pass discount_rate to"
+                " hamflow.evaluate."
+            )
+        return self.discounted_returns
+
+
+def standard_error(figures: Sequence[float] | np.ndarray) -> float:
+    """That of the mean of independent `figures`, or NaN for a single one."""
+    if len(figures) < 2:
+        return math.nan
+    return float(np.std(figures, ddof=1)) / math.sqrt(len(figures))
+
+
+def evaluate(
+    policy: Agent | Controller | None = None,
+    env: TimedEnv | None = None,
+    episodes: int = 20,
+    seed: int = 0,
+    clock: clocks.Clock | None = None,
+    discount_rate: float | None = None,
+    *,
+    agent: Agent | None = None,
+) -> Evaluation:
+    """Run `episodes` on a copy of `env`, on a random stream that training never uses.
+
+    Args:
+        policy: An agent; or a function from one observation to one action, both as your environment
+            has them; or a callable object that also has `reset()`, such as a PID. Each episode gets
+            a deep copy of that object, which is reset first.
+        env: The result of `hamflow.make`, `from_sde`, `from_gymnasium` or `from_torchrl`.
+        episodes: How many.
+        seed: With the same seed and count, every policy meets the same starts and noise, so their
+            returns can be subtracted episode by episode.
+        clock: Replaces the environment's own.
+        discount_rate: Per unit of time. By default the agent's, or else a built-in task's.
+        agent: Another name for `policy`.
+    """
+    if agent is not None and policy is not None:
+        raise SettingError("agent is another name for policy. Pass only one of them.")
+    policy = agent if policy is None else policy
+    if not isinstance(policy, Agent) and (not callable(policy) or isinstance(policy, type)):
+        raise SettingError(
+            f"The policy is {policy!r}. Pass an agent from hamflow.train or hamflow.load, a"
+            " function of one observation, or a callable object that also has reset()."
+        )
+    require_env(env)
+    assert env is not None
+    require_count("episodes", episodes)
+    require_count("seed", seed, least=0)
+    if isinstance(policy, Agent):
+        policy.require_fit(env)
+        actor, in_turn = controllers.of_model(policy.model, policy.device), False
+        usual_rate: float | None = policy.settings.discount_rate
+    else:
+        copied = controllers.has_state(policy) and controllers.can_be_copied(policy)
+        actor = controllers.of_controller(policy, env, copied=copied)
+        in_turn = controllers.has_state(policy) and not copied
+        usual_rate = env.origin.defaults.get("discount_rate")
+    if (rate := usual_rate if discount_rate is None else discount_rate) is not None:
+        require_positive("discount_rate", rate, or_zero=True)
+    # Threads that share such small steps wait for each other, and for long if a core is busy.
+    with threads(policy.settings.threads if isinstance(policy, Agent) else 1):
+        found = roll_out(actor, env, episodes, seed, rate or 0.0, clock=clock, in_turn=in_turn)
+    return Evaluation(
+        tuple(found.integrated.tolist()),
+        tuple(found.reward_sum.tolist()),
+        () if rate is None else tuple(found.discounted.tolist()),
+        rate,
+    )

@@ -1,0 +1,1 @@
+"""Running many things: sweeps, and the two flows of the main job."""

@@ -1,0 +1,1 @@
+"""Files, processes, signals and random streams. Nothing here knows of reinforcement learning."""

@@ -1,0 +1,81 @@
+"""From the arguments of `train` and a config file to a source of transitions and settings."""
+
+import sys
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeIs
+
+from hamflow.agents.agent import Agent
+from hamflow.envs.opening import OWN_OPTIONS, TASK_OPTIONS, EnvLike, open_env
+from hamflow.errors import RunFolderError, SettingError
+from hamflow.runs.environments import load_env
+from hamflow.training.sources.base import Source
+from hamflow.training.sources.lanes import Lanes
+from hamflow.training.sources.logs import Logged
+
+if TYPE_CHECKING:
+    from hamflow.tables import Log
+
+
+def gather(
+    env: "EnvLike | Log | None",
+    config: str | Path | None,
+    given: dict[str, Any],
+    usual: dict[str, Any] | None = None,
+) -> tuple[Source, dict[str, Any]]:
+    """`usual` are the options for an environment that still has to be wrapped."""
+    settings = (read_settings(Path(config)) if config else {}) | given
+    named = settings.pop("env", None)
+    if (source := settings.pop("log", None)) is not None:
+        if env is not None or named is not None:
+            raise SettingError("A run takes an environment or a log. Train on one after the other.")
+        env = source if is_log(source) else _read_log(source, settings)
+    if is_log(env):
+        return Logged(env), settings
+    if env is None and named is None:
+        raise SettingError("Training needs an environment or a log. Pass env, or --env or --log.")
+    options = {name: settings.pop(name) for name in {*TASK_OPTIONS, *OWN_OPTIONS} & settings.keys()}
+    return Lanes(open_env(named if env is None else env, usual, **options)), settings
+
+
+def is_log(source: object) -> "TypeIs[Log]":
+    """Whether `source` is a result of `read_log`."""
+    # The readers take half a second to import, and no log exists before they have been.
+    return "hamflow.tables" in sys.modules and isinstance(source, sys.modules["hamflow.tables"].Log)
+
+
+def saved_source(folder: Path, agent: Agent, given: "EnvLike | Log | None") -> Source:
+    """What a run was begun on: `given`, or made again from what its folder says."""
+    options = dict(agent.environment["options"])
+    if "log" not in options:
+        if is_log(given):
+            raise RunFolderError(f"{folder} was begun on an environment. Pass that, and not a log.")
+        return Lanes(load_env(folder, given))
+    if is_log(given):
+        return Logged(given)
+    if (file := options.pop("log")) is None or given is not None:
+        raise RunFolderError("This run was begun on a log. Pass that again, from hamflow.read_log.")
+    return Logged(_read_log(file, options))
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    """The keywords in a TOML file."""
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SettingError(
+            f"Cannot read {file} ({error}). Write it as TOML in UTF-8, with a line such as"
+            " discount_rate = 0.5 for each setting."
+        ) from error
+    if ":" in str(table.get("env")):
+        raise SettingError(
+            f"{file} names {table['env']}, but reading a file never runs code. Pass that with"
+            " --env, or as env in Python."
+        )
+    return {name.replace("-", "_"): value for name, value in table.items()}
+
+
+def _read_log(source: Any, settings: dict[str, Any]) -> "Log":
+    from hamflow.tables.log_reader import read_with
+
+    return read_with(source, settings)

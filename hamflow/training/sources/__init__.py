@@ -1,0 +1,1 @@
+"""Where transitions come from: an environment or a log, behind the interface in `base`."""

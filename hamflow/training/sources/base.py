@@ -1,0 +1,76 @@
+"""What the training loop asks of an environment or a log."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from tensordict import TensorDictBase
+
+from hamflow.agents.agent import Agent
+from hamflow.algorithms import Settings, System
+from hamflow.envs import TimedEnv
+from hamflow.evaluation.trial import Measurement
+from hamflow.modules.layers import ActionScale
+
+
+class Source(ABC):
+    """It tells what an agent has to be like, gives it transitions, and measures it."""
+
+    description: dict[str, Any]
+    """What a run folder records of it."""
+    total: int
+    """How many transitions it gives, once it is open."""
+    env: TimedEnv | None = None
+    """Where a policy can be tried, if anywhere."""
+    last: Measurement | None = None
+    """The newest episodes there, which the verdict goes on from."""
+    is_resumable = True
+    """Whether its `snapshot` is all of its state."""
+    is_fixed = False
+    """Whether it gives everything in its first batch, and the same each time."""
+    score, axis = "integrated_return", "decisions"
+    """The columns of progress.csv that show how good the agent is, and how far the run has come."""
+
+    @abstractmethod
+    def settings(
+        self, kind: type[Settings], earlier: Agent | None, given: dict[str, Any]
+    ) -> Settings:
+        """The `given` settings over the usual ones here, or over those of an `earlier` agent."""
+
+    @abstractmethod
+    def system(self, asked: Settings) -> tuple[System, TensorDictBase]:
+        """What an algorithm may know of the problem, and some typical transitions."""
+
+    def prime(self, agent: Agent, earlier: Agent | None) -> None:
+        """Give a new agent what it knows before training."""
+        if earlier is None:
+            return
+        # A log knows the bounds of the actions only as far as it has them, so those stay.
+        bounds = {
+            f"{path}.{name}": bound
+            for path, part in agent.model.named_modules(remove_duplicate=False)
+            if isinstance(part, ActionScale) and not path.endswith(".logged")
+            for name, bound in part.named_buffers()
+        }
+        agent.model.load_state_dict(earlier.model.state_dict() | bounds)
+
+    @abstractmethod
+    def open(self, agent: Agent) -> None:
+        """Get ready to give transitions to `agent`."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[TensorDictBase]:
+        """Batches of `[lanes, steps]`."""
+
+    @abstractmethod
+    def measure(self, agent: Agent, episodes: int) -> dict[str, float]:
+        """The figures of a row of progress.csv."""
+
+    def snapshot(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, state: dict[str, Any], seed: int) -> None:  # noqa: B027 (a log has no state)
+        """Go on from a `snapshot`. What that lacks starts afresh from `seed`."""
+
+    def close(self) -> None:  # noqa: B027 (a log holds nothing open)
+        """Release what it holds."""

@@ -1,0 +1,109 @@
+"""Transitions from a log. With nothing to act in, an agent is judged by its own estimates."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from tensordict import TensorDictBase
+
+from hamflow.agents.agent import Agent
+from hamflow.algorithms import Settings, System
+from hamflow.algorithms.settings.fields import Role, marked
+from hamflow.data import Scales, logged
+from hamflow.errors import SettingError, require_positive
+from hamflow.evaluation.trial import weights_of
+from hamflow.layouts import Layout
+from hamflow.runs.environments import describe_log
+from hamflow.training.defaults import continued_settings, made
+from hamflow.training.sources.base import Source
+from hamflow.training.sources.cloning import fit_behaviour
+
+if TYPE_CHECKING:
+    from hamflow.tables import Log
+
+
+class Logged(Source):
+    is_fixed, score, axis = True, "policy_value", "updates"
+
+    def __init__(self, log: "Log") -> None:
+        self.log, self.total, self.description = log, log.transitions, describe_log(log)
+        self._spaces = Layout.vector(len(log.observation_columns)), logged.actions_of(log)
+
+    def settings(
+        self, kind: type[Settings], earlier: Agent | None, given: dict[str, Any]
+    ) -> Settings:
+        unusable = ["preset", *marked(kind, Role.SET_BY_A_LOG), *marked(kind, Role.NEEDS_AN_ENV)]
+        if refused := [name for name in unusable if given.get(name)]:
+            raise SettingError(
+                f"{refused[0]} needs an environment, but this is a log, all of which is used. Leave"
+                " it out; the budget is updates."
+            )
+        if earlier is not None:
+            self._require_like(earlier)
+            given = continued_settings(earlier, given)
+        kept = {name: value for name, value in given.items() if name not in unusable}
+        size = {"decisions": self.total, "replay_capacity": self.total, "lanes": 1}
+        asked = made(kind, kind.for_logs() | kept | size)
+        require_positive("With a log, discount_rate", asked.discount_rate)
+        return asked
+
+    def system(self, asked: Settings) -> tuple[System, TensorDictBase]:
+        typical = self._rows[:: 1 + self.total // 1_000_000]
+        scales = Scales.measure(typical, asked.discount_rate)
+        if scales.mean_duration > 5 * scales.lookahead:
+            raise SettingError(
+                f"Rows are {scales.mean_duration:.3g} apart, but at this discount_rate rewards"
+                f" matter for only {scales.lookahead:.3g} ahead. Pass a rate per the log's time"
+                " unit, which for dates is the second, or read the log with a time_unit."
+            )
+        episode = self.total // self.log.episodes
+        return System(*self._spaces, scales, episode, None, None, logged=True), typical
+
+    def prime(self, agent: Agent, earlier: Agent | None) -> None:
+        """The agent learns the logged behaviour afresh."""
+        if (behaviour := agent.model.behaviour) is None:
+            raise SettingError(f"{agent.algorithm} cannot keep to a log. Pass an environment.")
+        fresh = weights_of(behaviour)
+        super().prime(agent, earlier)
+        behaviour.load_state_dict(fresh)
+        fit_behaviour(agent, self._rows)
+
+    def open(self, agent: Agent) -> None:
+        agent.require_like(*self._spaces)
+
+    def __iter__(self) -> Iterator[TensorDictBase]:
+        rows = self._rows
+        # Replay keeps a copy.
+        del self._rows
+        yield rows.unsqueeze(0)
+
+    def measure(self, agent: Agent, episodes: int) -> dict[str, float]:
+        observations = self.log.observation(
+            np.random.default_rng(0).integers(self.log.rows, size=4_096)
+        )
+        return {
+            "integrated_return": math.nan,
+            "reward_sum": math.nan,
+            "logged_value": float(agent.logged_value(observations).mean()),
+            "policy_value": float(agent.value(observations).mean()),
+        }
+
+    @cached_property
+    def _rows(self) -> TensorDictBase:
+        return logged.transitions(self.log)
+
+    def _require_like(self, earlier: Agent) -> None:
+        if not earlier.system.logged:
+            raise SettingError(
+                "This agent began in an environment, so nothing would keep it to the actions of a"
+                " log. Train a new one on the log, and that one further in the environment."
+            )
+        earlier.require_like(*self._spaces)
+        for role in ("observation", "action"):
+            before, now = earlier.environment["options"].get(role, []), self.log.options[role]
+            if before != now and sorted(before) == sorted(now):
+                raise SettingError(
+                    f"The agent has the {role} {before}. Read the log in that order."
+                )
