@@ -27,6 +27,9 @@ MIDPOINT_DURATION = "midpoint_duration"
 MIDPOINT_REWARD = "midpoint_reward"
 """The integral of the reward rate up to the midpoint, undiscounted."""
 
+FINGERPRINT = "fingerprint"
+"""Shows which entries a transform has changed; see `data.transformed`."""
+
 MEAN_REWARD_RATE = "mean_reward_rate"
 DRIFT = "drift"
 NOISES = "noises"
@@ -39,6 +42,9 @@ observation's drift and its noises end to end, and each jump's rate and the obse
 TERMINATED = "terminated"
 TRUNCATED = "truncated"
 DONE = "done"
+
+OF_A_HOLD = (DURATION, LUMP, REWARD_RATE, MIDPOINT, MIDPOINT_DURATION, MIDPOINT_REWARD, FINGERPRINT)
+"""TorchRL repeats these at the root of the next transition, where no loss reads them."""
 
 VALUE = "state_value"
 """The plain head of V, in reward × time."""

@@ -1,33 +1,53 @@
 """Learn a noisy control problem with the hard and the soft value flow, and check both exactly.
 
-    python recipes/picard_soft.py [--env pendulum] [--seed N] [--out DIR]
+    python recipes/picard_soft.py [--env pendulum] [--flow-step T] [--holds SHORTEST LONGEST]
+    python recipes/picard_soft.py --env thermal:Room --reward-is rate --discount-rate 0.008
 
 `learn` shows how the parts fit together. Copy this file and change it.
 """
 
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import Path
 import tyro
+from torch import nn
 from torchrl.collectors import Collector
-from torchrl.data import ReplayBuffer
+from torchrl.data import RandomSampler, ReplayBuffer
 
+import hamflow
 from hamflow.cli import run_recipe
+from hamflow.clocks import Uniform
 from hamflow.data import DurationSampler, PackedStorage, WindowReplay
 from hamflow.envs import TimedEnv
+from hamflow.envs.opening import open_env
 from hamflow.modules.exploration import Explorer
+from hamflow.modules.layers import Gate
 from hamflow.objectives import PicardLoss
-from hamflow.parallel.comparison import compare
+from hamflow.problems import TASKS
 from hamflow.report.comparison import table
-from hamflow.training import Agent, fit, new_agent, training_lanes
+from hamflow.training import Agent, fit, new_agent, run_folder, training_lanes
 from hamflow.training.loop import Probe
 
 
-def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
+def layers(inputs: int, outputs: int, width: int = 48, depth: int = 3) -> nn.Module:
+    """The body of V, of q and of the actor. hamflow scales its inputs and its outputs."""
+    hidden = []
+    for fan_in in [inputs] + [width] * (depth - 1):
+        hidden += [nn.Linear(fan_in, 2 * width), nn.LayerNorm(2 * width), Gate()]
+    head = nn.Linear(width, outputs)
+    # V starts level, and q with no favourite action.
+    head.weight.data *= 0.05
+    head.bias.data.zero_()
+    return nn.Sequential(*hidden, head)
+
+
+def learn(env: TimedEnv, out: Path, probe: Probe | None = None, **choices: Any) -> Agent:
     """Train one flow: the hard one at temperature 0, and the soft one above it."""
     # A short run of random actions gives the problem's scales, and the defaults follow from them.
-    agent = new_agent("picard", env, **choices)
-    settings, model = agent.settings, agent.model
+    # The exact generator on many states needs a direct path, which only the standard layers have.
+    networks = None if env.origin.tuned.get("picard", {}).get("direct") else layers
+    agent = new_agent("picard", env, networks=networks, **choices)
+    settings, model, system = agent.settings, agent.model, agent.system
 
     # Each lane holds its action for a duration of its own, and reports the midpoint of the hold.
     collector = Collector(
@@ -42,12 +62,14 @@ def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
     )
 
     # A short hold says little about a rate, so holds are drawn in proportion to their duration.
+    # Where events end them, they are drawn uniformly and the loss weighs them.
+    by_duration = settings.duration_sampling
     if settings.window:
-        replay = WindowReplay(settings.replay_capacity, settings.window, by_duration=True)
+        replay = WindowReplay(settings.replay_capacity, settings.window, by_duration=by_duration)
     else:
         replay = ReplayBuffer(
             storage=PackedStorage(settings.replay_capacity, midpoints=settings.richardson),
-            sampler=DurationSampler(),
+            sampler=DurationSampler() if by_duration else RandomSampler(),
             collate_fn=lambda batch: batch,
         )
 
@@ -61,37 +83,59 @@ def learn(env: TimedEnv, out: Path, probe: Probe, **choices: Any) -> Agent:
         flow_step=settings.flow_step,
         temperature=model.alpha,
         richardson=settings.richardson,
-        reward_scale=agent.system.scales.reward_spread,
+        reward_scale=system.scales.reward_spread,
         generator=settings.generator,
         direct=settings.direct,
         literal=settings.literal,
-        anchored=bool(agent.system.scales.horizon),
+        anchored=bool(system.scales.horizon),
+        weighs_durations=not by_duration,
     )
     return fit(agent, collector, replay, loss, out=out, probe=probe)
 
 
 def main(
     env: str = "pendulum",
+    flow_step: float = 0.0,
+    holds: tuple[float, float] | None = None,
     seed: int = 0,
     out: Path | None = None,
-    decisions: int = 0,
+    decisions: int | None = None,
     states: int | None = None,
+    discount_rate: float | None = None,
+    reward_is: Literal["rate", "amount"] | None = None,
+    dt: float | None = None,
+    temperature: float = 0.0,
 ) -> None:
-    """Compare the hard and the soft flow with the exact solution.
+    """Compare the hard and the soft flow with an exact solution, or learn your own environment.
 
     Args:
-        env: lq, pendulum or double-well; or, with the hard flow alone, merton, execution,
-            market-making or hjb-100.
+        env: lq, pendulum or double-well; with the hard flow alone, merton, execution,
+            market-making or hjb-100; or your own, as module:function or a Gymnasium id.
+        flow_step: τ, the time by which a step of the flow moves V. It need not be the duration u
+            of a hold. 0 takes the default.
+        holds: The shortest and the longest u of a built-in task, which is uniform between them.
         seed: The same seed gives the same run.
         out: A new folder for the results. By default, one under runs/.
-        decisions: The budget of each flow. 0 takes the default.
+        decisions: The budget of each flow.
         states: The number of states of lq.
+        discount_rate: β, for your own environment.
+        reward_is: What its reward means.
+        dt: The duration of its steps, if it does not report one.
+        temperature: α for your own environment. 0 gives the hard flow.
     """
-    options = {} if states is None else {"states": states}
-    folder = compare(
-        env, out=out, learn=learn, task_options=options, seed=seed, decisions=decisions
-    )
-    print(table(folder))
+    choices = given(seed=seed, flow_step=flow_step, decisions=decisions)
+    own = given(discount_rate=discount_rate, temperature=temperature or None)
+    options = given(states=states, reward_is=reward_is, dt=dt, clock=holds and Uniform(*holds))
+    if env in TASKS and not own:
+        print(table(hamflow.compare(env, out=out, learn=learn, task_options=options, **choices)))
+    else:
+        out = out or run_folder.new_path("picard")
+        learn(open_env(env, **options), out, **choices, **own)
+        print(f"The run is in {out}")
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 if __name__ == "__main__":

@@ -53,6 +53,12 @@ def algorithm(request):
     return request.param
 
 
+@pytest.fixture(params=["picard", "ct_sac", "ct_ddpg"])
+def family(request):
+    """One algorithm for each loss. That is enough for the machinery that all of them share."""
+    return request.param
+
+
 class Plant(gymnasium.Env):
     """dX = (a − X/2) dt + 0.6 dW at irregular times, whose reward is a rate."""
 

@@ -1,8 +1,10 @@
 """Faults that users of other libraries have met, tried on every algorithm through a user's env."""
 
+import gc
 import json
 import math
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import gymnasium
@@ -154,24 +156,24 @@ def test_a_stranger_s_checkpoint_runs_no_code(algorithm, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_memory_is_flat_over_ten_times_the_replay_capacity(algorithm, plant, tmp_path):
-    sizes = []
+def test_memory_is_flat_over_ten_times_the_replay_capacity(family, plant):
+    held = []
 
     def measure(agent, row):
-        sizes.append((tmp_path / STATE).stat().st_size)
+        gc.collect()
+        # tracemalloc sees Python's objects and NumPy's arrays, and not torch's tensors.
+        tensors = (each for each in gc.get_objects() if type(each) is torch.Tensor)
+        held.append(tracemalloc.get_traced_memory()[0] + sum(each.nbytes for each in tensors))
 
-    long = {
-        "decisions": 2_560,
-        "replay_capacity": 256,
-        "evaluations": 5,
-        "checkpoint_seconds": 1e-6,
-    }
-    hamflow.train(
-        algorithm, plant(), reward_is="rate", out=tmp_path, callback=measure, **QUICK | long
-    )
-    # A checkpoint holds all that a run keeps. Each row of progress adds to it, and from the second
-    # on it has the weights of the best evaluation.
-    assert len(sizes) == 5 and sizes[-1] - sizes[1] < 2_500 * 3 / 4
+    long = {"decisions": 2_560, "replay_capacity": 256, "evaluations": 5}
+    tracemalloc.start()
+    try:
+        hamflow.train(family, plant(), reward_is="rate", callback=measure, **QUICK | long)
+    finally:
+        tracemalloc.stop()
+    # Keeping the 1,536 transitions in between would take 48 bytes each or more. The best weights
+    # are held from the first row on.
+    assert len(held) == 5 and held[-1] - held[1] < 1_536 * 48 / 2
 
 
 def test_the_same_seed_gives_the_same_run_on_separate_streams(algorithm, plant):

@@ -9,7 +9,18 @@ from hamflow.algorithms.settings.base import Settings, variant
 from hamflow.algorithms.settings.system import System
 from hamflow.errors import SettingError, require_known
 
-__all__ = ["ALGORITHMS", "CTDDPG", "CTSAC", "CTTD3", "Picard", "QLearning", "Settings", "System"]
+__all__ = [
+    "ALGORITHMS",
+    "CTDDPG",
+    "CTSAC",
+    "CTTD3",
+    "Picard",
+    "QLearning",
+    "Settings",
+    "System",
+    "box_of",
+    "variant",
+]
 
 type Algorithm = str | type[Settings]
 

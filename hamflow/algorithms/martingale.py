@@ -132,7 +132,7 @@ class Martingale(WithActor, Decoupled):
 
     def model(self, system: System, own: Networks) -> DecoupledModel:
         return (DecoupledModel if self.fixed_temperature else CentredModel)(
-            self._normalizer(system),
+            self.normalizer(system),
             system.actions,
             system.scales,
             self._bodies(own, system, self._span(system, float(self.window))),

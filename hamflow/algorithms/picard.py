@@ -177,10 +177,10 @@ class Picard(Soft, Decoupled):
         return int(self.updates * share ** (1 + self.update_ramp))
 
     def follow(self, model: Model, loss: Any, batch: TensorDictBase, share: float) -> None:
-        assert isinstance(model, PicardModel) and isinstance(model.normalizer, Whitener)
-        if self.normalize and share < SETTLED_SHARE:
+        if self.normalize and share < SETTLED_SHARE and isinstance(model.normalizer, Whitener):
             model.normalizer.include(batch.get(keys.OBSERVATION), INPUT_STEP)
-        track(model, loss, batch, share)
+        if isinstance(model, PicardModel) and isinstance(loss, PicardLoss):
+            track(model, loss, batch, share)
 
     def model(self, system: System, own: Networks) -> DecoupledModel:
         kind = PicardModel if self.follows_data else DecoupledModel
@@ -199,7 +199,7 @@ class Picard(Soft, Decoupled):
     def _model(self, kind: type[DecoupledModel], system: System, bodies: Bodies) -> DecoupledModel:
         is_extrapolated = bool(self.richardson) and not self.literal
         return kind(
-            self._normalizer(system),
+            self.normalizer(system),
             system.actions,
             system.scales,
             bodies,
@@ -211,7 +211,6 @@ class Picard(Soft, Decoupled):
         )
 
     def _loss(self, kind: type[PicardLoss], model: Model, system: System) -> PicardLoss:
-        assert isinstance(model, DecoupledModel)
         return kind(
             model.value_network,
             model.rate_network,
@@ -225,7 +224,7 @@ class Picard(Soft, Decoupled):
             direct=self.direct,
             reward_scale=system.scales.reward_spread,
             literal=self.literal,
-            penalty=model.penalty,
+            penalty=model.support if model.actor_network is None else None,
             anchored=bool(system.scales.horizon),
             weighs_durations=system.has_events and not self.duration_sampling,
         )
@@ -279,8 +278,8 @@ class Picard(Soft, Decoupled):
         is_large = self.direct and system.observation_size >= MANY_STATES
         return usual.with_shortcuts() if is_large else usual
 
-    def _normalizer(self, system: System) -> Normalizer:
-        plain = super()._normalizer(system)
+    def normalizer(self, system: System) -> Normalizer:
+        plain = super().normalizer(system)
         # The best choice may differ between neighbouring counts, as of a queue.
         counts = () if isinstance(system.actions, Box) else system.counts
         return Whitener(system.observation_size, plain.time, counts) if self.follows_data else plain

@@ -121,7 +121,7 @@ class SingleCritic(WithActor):
             return partial(relu_mlp, widths=widths, norm=self.layer_norm)
 
         return SingleCriticModel(
-            self._normalizer(system),
+            self.normalizer(system),
             box_of(system),
             system.scales,
             reference_time=self.reference_time,

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from tensordict import NestedKey
 from torch import Tensor
 from torchrl.data.replay_buffers import Sampler, Storage
 
 from hamflow import keys
 from hamflow.errors import SettingError
+from hamflow.plumbing import archive
 
 
 class DurationSampler(Sampler):
@@ -24,13 +25,14 @@ class DurationSampler(Sampler):
     _start: Tensor
     _cursor: int
 
-    def __init__(self) -> None:
+    def __init__(self, key: NestedKey = ("next", keys.DURATION)) -> None:
+        self.key = key
         self._empty()
 
     def mark_update(self, index: int | Tensor, *, storage: Storage | None = None) -> None:
         assert storage is not None
         index = torch.as_tensor(index).cpu().reshape(-1)[-storage.max_size :]
-        durations = storage.get(index).get(("next", keys.DURATION)).reshape(-1).cpu().double()
+        durations = storage.get(index).get(self.key).reshape(-1).cpu().double()
         if not (durations > 0).all():
             raise SettingError(
                 f"A transition has a duration of {durations.min().item()}, but a duration must be"
@@ -73,11 +75,10 @@ class DurationSampler(Sampler):
         self._cursor = int(state_dict["cursor"])
 
     def dumps(self, path: str | Path) -> None:
-        Path(path).mkdir(exist_ok=True)
-        save_file(self.state_dict(), Path(path) / "durations.safetensors")
+        archive.write(Path(path, "durations.safetensors"), self.state_dict())
 
     def loads(self, path: str | Path) -> None:
-        self.load_state_dict(load_file(Path(path) / "durations.safetensors"))
+        self.load_state_dict(archive.read(Path(path, "durations.safetensors")))
 
     def _empty(self) -> None:
         # When each row's hold ends, on a line along which all holds ever stored lie end to end.

@@ -1,38 +1,24 @@
 """Replay storage that keeps each transition in one row of one tensor."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase, unravel_key
 from torch import Tensor
 from torchrl.data import Storage
 
 from hamflow import keys
 from hamflow.errors import require_count
-
-TRANSITION_KEYS: tuple[str | tuple[str, str], ...] = (
-    keys.OBSERVATION,
-    keys.ACTION,
-    ("next", keys.OBSERVATION),
-    ("next", keys.DURATION),
-    ("next", keys.REWARD),
-    ("next", keys.REWARD_RATE),
-    ("next", keys.LUMP),
-    ("next", keys.MIDPOINT),
-    ("next", keys.MIDPOINT_DURATION),
-    ("next", keys.MIDPOINT_REWARD),
-    ("next", keys.TERMINATED),
-    *(("next", key) for key in keys.COEFFICIENTS),
-)
-"""What the losses and the sampler read."""
+from hamflow.plumbing import archive
 
 
 class PackedStorage(Storage):
     """A TorchRL storage of flat transitions, for a `ReplayBuffer`.
 
-    A sampled row costs one trip to memory, where a tensor for each key costs ten. It keeps those
-    of `TRANSITION_KEYS` that the first batch has, as float32, and returns them in their own dtype.
-    Without `midpoints` it leaves out the observations that only Richardson's estimate reads.
+    A sampled row costs one trip to memory, where a tensor for each key costs ten. It keeps all the
+    tensors that the first batch has, exactly. Without `midpoints` it leaves out the observations
+    that only Richardson's estimate reads.
     """
 
     _blanks: dict[Any, Tensor]
@@ -42,7 +28,7 @@ class PackedStorage(Storage):
         require_count("The replay capacity", max_size)
         # Otherwise TorchRL keeps its counters in locked shared memory, for other processes.
         super().__init__(max_size, compilable=True)
-        self._keys = [k for k in TRANSITION_KEYS if midpoints or k != ("next", keys.MIDPOINT)]
+        self._left_out = () if midpoints else (keys.MIDPOINT, ("next", keys.MIDPOINT))
         self._empty()
 
     def set(self, cursor: int | Tensor, data: TensorDictBase, *, set_cursor: bool = True) -> None:
@@ -54,12 +40,11 @@ class PackedStorage(Storage):
             )
         data = data.reshape(-1)
         if not self._blanks:
-            found = {key: data.get(key, None) for key in self._keys}
-            self._blanks = {k: torch.zeros_like(v[0]) for k, v in found.items() if v is not None}
-            width = sum(blank.numel() for blank in self._blanks.values())
-            device = next(iter(self._blanks.values())).device
-            self._rows = torch.empty(self.max_size, width, dtype=torch.float32, device=device)
-        rows = torch.cat([data.get(key).reshape(len(index), -1).float() for key in self._blanks], 1)
+            found = data.exclude(*self._left_out).items(include_nested=True, leaves_only=True)
+            self._blanks = {key: torch.zeros_like(entry[0]) for key, entry in found}
+        rows = torch.cat([_packed(key, data.get(key)) for key in self._blanks], 1)
+        if not self._length:
+            self._rows = rows.new_empty(self.max_size, rows.shape[1])
         # It lives where its data comes from, also after loading.
         self._rows = self._rows.to(rows.device)
         # Of a batch longer than the ring, only the newest rows survive.
@@ -72,12 +57,12 @@ class PackedStorage(Storage):
             rows = rows.index_select(0, index.to(rows.device))
         else:
             rows = rows[index]
-        columns = rows.split([blank.numel() for blank in self._blanks.values()], -1)
-        batch_size = rows.shape[:-1]
-        entries = {
-            key: column.reshape((*batch_size, *blank.shape)).to(blank.dtype)
-            for (key, blank), column in zip(self._blanks.items(), columns, strict=True)
-        }
+        widths = [x.numel() * _floats_each(key, x.dtype) for key, x in self._blanks.items()]
+        batch_size, entries = rows.shape[:-1], {}
+        for (key, blank), column in zip(self._blanks.items(), rows.split(widths, -1), strict=True):
+            if _is_reinterpreted(key, blank.dtype):
+                column = column.flatten().clone().view(blank.dtype)
+            entries[key] = column.reshape((*batch_size, *blank.shape)).to(blank.dtype)
         return TensorDict(entries, batch_size)
 
     def __len__(self) -> int:
@@ -93,9 +78,15 @@ class PackedStorage(Storage):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         blanks, rows = state_dict["blanks"], state_dict["rows"]
-        self._blanks = {key: blanks[_name(key)] for key in self._keys if _name(key) in blanks}
+        self._blanks = {_key(name): blank for name, blank in blanks.items()}
         self._rows = torch.empty(self.max_size, rows.shape[1], dtype=torch.float32)
         self._rows[: len(rows)], self._length = rows, len(rows)
+
+    def dumps(self, path: str | Path) -> None:
+        archive.write(Path(path, "rows.safetensors"), self.state_dict())
+
+    def loads(self, path: str | Path) -> None:
+        self.load_state_dict(archive.read(Path(path, "rows.safetensors")))
 
     def _empty(self) -> None:
         self._blanks = {}
@@ -103,5 +94,25 @@ class PackedStorage(Storage):
         self._length = 0
 
 
-def _name(key: str | tuple[str, ...]) -> str:
-    return key if isinstance(key, str) else ".".join(key)
+def _is_reinterpreted(key: NestedKey, dtype: torch.dtype) -> bool:
+    """Whether an entry's bytes are stored, since float32 would round it. Discrete actions fit."""
+    is_choice = key == keys.ACTION and dtype == torch.int64
+    return dtype.itemsize >= 4 and dtype != torch.float32 and not is_choice
+
+
+def _floats_each(key: NestedKey, dtype: torch.dtype) -> int:
+    return dtype.itemsize // 4 if _is_reinterpreted(key, dtype) else 1
+
+
+def _packed(key: NestedKey, entry: Tensor) -> Tensor:
+    is_bytes = _is_reinterpreted(key, entry.dtype)
+    floats = entry.flatten().contiguous().view(torch.float32) if is_bytes else entry.float()
+    return floats.reshape(len(entry), -1)
+
+
+def _name(key: NestedKey) -> str:
+    return ".".join(part.replace(".", "\0") for part in ((key,) if isinstance(key, str) else key))
+
+
+def _key(name: str) -> NestedKey:
+    return unravel_key(tuple(part.replace("\0", ".") for part in name.split(".")))

@@ -1,6 +1,7 @@
 """Replay that answers with windows of consecutive holds."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +12,9 @@ from torchrl.data.replay_buffers import Sampler
 
 from hamflow import keys
 from hamflow.data.storage import PackedStorage
+from hamflow.data.transformed import consistent
 from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.plumbing import archive
 
 TIME, EARNED, STOPS = range(3)
 
@@ -78,7 +81,11 @@ class WindowReplay(ReplayBuffer):
             )
         # Step by step, so that a row's successor always lies a fixed distance ahead in the ring.
         steps = data.transpose(0, 1).contiguous()
-        after = steps.get("next")
+        # A sum of holds would no longer match its fingerprint.
+        after = consistent(
+            steps.get("next"), extrapolates=not (self.span or self.holds or self.pieces)
+        )
+        steps = steps.exclude("next").set("next", after)
         stops = after.get(keys.DONE) | (after.get(keys.LUMP, 0) != 0)
         own = torch.cat([after.get(keys.DURATION).float(), after.get(keys.REWARD).float()], -1)
         # Only the rows follow their data to a GPU. Finding windows takes many small steps.
@@ -95,7 +102,7 @@ class WindowReplay(ReplayBuffer):
             draws = new_draw[..., 0].cpu().cumsum(0)
             totals[..., STOPS] += torch.cat([draws, draws[-1:]])
 
-        index = super().extend(steps.reshape(-1), **options).cpu()
+        index = super().extend(steps.exclude(keys.NEW_DRAW).reshape(-1), **options).cpu()
         size = self.storage.max_size
         self._before[index[-size:]] = totals[:-1].flatten(0, 1)[-size:]
         self._totals = totals[-1]
@@ -171,6 +178,12 @@ class WindowReplay(ReplayBuffer):
         self._totals, self._finals = windows["totals"], windows["finals"]
         self._latest = windows["latest"]
         self._written, self._shortest = windows["written"], windows["shortest"]
+
+    def dumps(self, path: str | Path) -> None:
+        archive.write(Path(path, "windows.safetensors"), self.state_dict())
+
+    def loads(self, path: str | Path) -> None:
+        self.load_state_dict(archive.read(Path(path, "windows.safetensors")))
 
     def _forget(self) -> None:
         self._before = torch.empty(self.storage.max_size, 3, dtype=torch.float64)

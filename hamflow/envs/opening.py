@@ -11,11 +11,11 @@ from torchrl.envs import EnvBase
 
 from hamflow.envs.catalogue import make
 from hamflow.envs.custom import from_gymnasium, from_torchrl
-from hamflow.envs.custom.factory import registered
+from hamflow.envs.custom.factory import copies_of, registered
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError, require_known
 
-EnvLike = TimedEnv | str | Callable[[], Any]
+EnvLike = EnvBase | str | Callable[[], Any]
 TASK_OPTIONS = (
     *("episode_duration", "states", "horizon", "step", "noise", "noise_kind"),
     *("prices", "train_share", "cost", "limit", "most_trade", "signal", "market_seed", "assets"),
@@ -46,14 +46,12 @@ def open_env(env: EnvLike, usual: dict[str, Any] | None = None, **options: Any) 
             wrap = from_torchrl if isinstance(made, EnvBase) else from_gymnasium
             return wrap(env, **(usual or {}) | options)
         env = made
-    require_env(env)
-    if options:
+    if options and isinstance(env, EnvBase):
         raise SettingError(
             f"The environment is already made, so it cannot take {', '.join(options)}. Pass that"
             " where you make it."
         )
-    assert isinstance(env, TimedEnv)
-    return env
+    return as_timed(env)
 
 
 def named_object(name: str) -> Any:
@@ -69,6 +67,15 @@ def named_object(name: str) -> Any:
             f"Cannot load {name} ({error}). Name a module that Python can import from this folder,"
             " and a function in it, as module:function."
         ) from error
+
+
+def as_timed(env: object) -> TimedEnv:
+    """A hamflow environment as it is, or one for any TorchRL environment with a duration."""
+    if isinstance(env, EnvBase) and not isinstance(env, TimedEnv):
+        return copies_of(env)
+    require_env(env)
+    assert isinstance(env, TimedEnv)
+    return env
 
 
 def require_env(env: object) -> None:

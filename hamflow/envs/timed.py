@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 from tensordict import TensorDictBase
@@ -13,6 +13,7 @@ from torchrl.envs import EnvBase
 from hamflow import clocks, keys
 from hamflow.accelerate import unchecked_tensordict
 from hamflow.actions import Box
+from hamflow.data.transformed import MARKED, fingerprint
 from hamflow.envs.runaway import Runaway
 from hamflow.envs.simulator import Simulator
 from hamflow.errors import SettingError, require_count
@@ -77,6 +78,7 @@ class TimedEnv(EnvBase):
         self.simulator.allocate(lanes, self.generator)
         if device is not None:
             self.simulator.move(device)
+        self._has_fingerprint = True
         self._declare_specs()
 
     def spawn(
@@ -97,6 +99,14 @@ class TimedEnv(EnvBase):
     def cut_short(self, caps: Tensor) -> None:
         """Truncate each lane's episodes at its own count of decisions, unless they end sooner."""
         self._caps = caps.clamp(max=self.decision_cap or torch.inf)[:, None]
+
+    def without_fingerprint(self) -> Self:
+        """Spare the steps that entry, where no transform will follow."""
+        self._has_fingerprint = False
+        spec = self.observation_spec.clone()
+        del spec[keys.FINGERPRINT]
+        self.observation_spec = spec
+        return self
 
     def snapshot(self) -> dict[str, Any]:
         """The state of the random stream and of every lane. It is not a copy."""
@@ -126,7 +136,8 @@ class TimedEnv(EnvBase):
         # TorchRL silently drops a key that no spec names.
         self.observation_spec = Composite(
             {key: Unbounded(vector) for key in (keys.OBSERVATION, keys.MIDPOINT)}
-            | {key: Unbounded(scalar) for key in timed},
+            | {key: Unbounded(scalar) for key in timed}
+            | {keys.FINGERPRINT: Unbounded((lanes, len(MARKED)))},
             shape=[lanes],
         )
         self.reward_spec = Unbounded(scalar)
@@ -174,6 +185,8 @@ class TimedEnv(EnvBase):
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         # Every shape is already set, and checking them takes as long as a few lanes of physics.
         entries = self.advance(tensordict.get(keys.ACTION))
+        if self._has_fingerprint:
+            entries[keys.FINGERPRINT] = fingerprint(entries)
         return unchecked_tensordict(entries, self.batch_size, self.device)
 
     def advance(self, action: Tensor) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ import numpy as np
 from hamflow import clocks
 from hamflow.agents.agent import Agent
 from hamflow.envs import TimedEnv
-from hamflow.envs.opening import require_env
+from hamflow.envs.opening import as_timed
 from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.evaluation import controllers
 from hamflow.evaluation.controllers import Controller
@@ -100,8 +100,7 @@ def evaluate(
             f"The policy is {policy!r}. Pass an agent from hamflow.train or hamflow.load, a"
             " function of one observation, or a callable object that also has reset()."
         )
-    require_env(env)
-    assert env is not None
+    env = as_timed(env)
     require_count("episodes", episodes)
     require_count("seed", seed, least=0)
     if isinstance(policy, Agent):

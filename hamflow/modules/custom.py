@@ -1,14 +1,22 @@
-"""A user's own networks, in place of the standard layers."""
+"""A user's own networks: layers in place of the standard ones, or whole TorchRL modules."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import partial
 
 import torch
+from tensordict import TensorDict
+from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
+from torchrl.envs.utils import ExplorationType, set_exploration_type
 
+from hamflow import keys
+from hamflow.actions import ActionSet
 from hamflow.errors import SettingError, require_known
 from hamflow.modules.layers import Body
+from hamflow.modules.model import Model
+from hamflow.modules.observations import Normalizer
+from hamflow.modules.temperature import Temperature
 
 type NetworksLike = Networks | Body | Mapping[str, Body] | None
 
@@ -67,3 +75,47 @@ class OwnBody(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = self.network(inputs.reshape(-1, inputs.shape[-1]))
         return outputs.reshape(*inputs.shape[:-1], outputs.shape[-1])
+
+
+class TorchRLModel(Model):
+    """Networks that read and write the keys of the losses, such as a `ProbabilisticActor`.
+
+    The loop keeps the statistics of `normalizer` up to date, so make it their first layer.
+    """
+
+    def __init__(
+        self,
+        normalizer: Normalizer,
+        actions: ActionSet,
+        *,
+        actor: TensorDictModuleBase,
+        value: TensorDictModuleBase,
+        rate: TensorDictModuleBase | None = None,
+        temperature: float = 0.0,
+    ) -> None:
+        super().__init__(normalizer, actions, Temperature(temperature), None)
+        self.actor_network, self.value_network, self.rate_network = actor, value, rate
+
+    def act(self, observation: Tensor) -> Tensor:
+        with set_exploration_type(ExplorationType.DETERMINISTIC):
+            return self.actor_network(_inputs(observation)).get(keys.ACTION)
+
+    def value(self, observation: Tensor) -> Tensor:
+        outputs = self.value_network(_inputs(observation))
+        return (outputs.get(keys.VALUE) + outputs.get(keys.VALUE_CORRECTION, 0))[:, 0]
+
+    def advantage_rate(self, observation: Tensor, action: Tensor) -> Tensor:
+        if self.rate_network is None:
+            raise SettingError("This agent has no network for q. Give its TorchRLModel a rate.")
+        outputs = self.rate_network(_inputs(observation).set(keys.ACTION, action))
+        return (outputs.get(keys.RATE) + outputs.get(keys.RATE_CORRECTION, 0))[:, 0]
+
+    def sample(self, observation: Tensor) -> Tensor:
+        return self.actor_network.get_dist(_inputs(observation)).sample()
+
+    def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self.actor_network.get_dist(_inputs(observation)).log_prob(action)
+
+
+def _inputs(observation: Tensor) -> TensorDict:
+    return TensorDict({keys.OBSERVATION: observation})

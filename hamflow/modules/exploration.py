@@ -23,7 +23,19 @@ GOLDEN_STEP = (5**0.5 - 1) / 2
 """Steps of this size through the levels from 0 to 1 cover them evenly, even in one lane."""
 
 
-class Explorer(Resumable, TensorDictModuleBase):
+class LanePolicy(Resumable, TensorDictModuleBase):
+    """A policy that keeps some state for each lane. An environment without a batch has one."""
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if tensordict.ndim == 1:
+            return self._explore(tensordict)
+        return tensordict.update(self._explore(tensordict.reshape(-1)).reshape(tensordict.shape))
+
+    def _explore(self, tensordict: TensorDictBase) -> TensorDictBase:
+        raise NotImplementedError
+
+
+class Explorer(LanePolicy):
     """Follows the model, finely in some episodes and wildly in others.
 
     Continuous actions get Gaussian noise of up to `noise` half ranges. On average `random_share` of
@@ -50,7 +62,7 @@ class Explorer(Resumable, TensorDictModuleBase):
         self.correlation_time, self.warmup = correlation_time, warmup
         self._allocate(0)
 
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+    def _explore(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, actions = tensordict.get(keys.OBSERVATION), self.model.actions
         # Among a few dozen lanes, NumPy's small operations take a third of the time of torch's.
         is_new = self._renew(tensordict.get(keys.DURATION).cpu().numpy()[:, 0])
@@ -108,7 +120,7 @@ def _uneven(mean: float, level: np.ndarray) -> np.ndarray:
     return mean * size / usual if mean <= usual else 1 - (1 - size) * (1 - mean) / (1 - usual)
 
 
-class CorrelatedExplorer(Resumable, TensorDictModuleBase):
+class CorrelatedExplorer(LanePolicy):
     """Drives an actor with noise that keeps its direction for about `correlation_time`.
 
     Noise drawn afresh at every short hold averages away before the system can respond. A
@@ -123,7 +135,7 @@ class CorrelatedExplorer(Resumable, TensorDictModuleBase):
         self.actor, self.correlation_time, self.noise = actor, correlation_time, noise
         self.drift = torch.zeros(())
 
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+    def _explore(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, last_hold = tensordict.get(keys.OBSERVATION), tensordict.get(keys.DURATION)
         noise = torch.randn(len(observation), len(self.actor.scale.low)).to(observation.device)
         # At first there is no noise to remember, even where a warm-up took the last decision.
@@ -139,7 +151,7 @@ class CorrelatedExplorer(Resumable, TensorDictModuleBase):
         return tensordict.set(keys.ACTION, action.clamp(scale.low, scale.high))
 
 
-class WarmUp(Resumable, TensorDictModuleBase):
+class WarmUp(LanePolicy):
     """Takes uniform actions for its first `decisions`, and then leaves them to `explorer`.
 
     Each is kept for `correlation_time` on average, so that it has the same effect on any clock.
@@ -159,7 +171,7 @@ class WarmUp(Resumable, TensorDictModuleBase):
         self.explorer, self.actions, self.correlation_time = explorer, actions, correlation_time
         self.left, self.held = decisions, actions.random(1, torch.Generator())
 
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+    def _explore(self, tensordict: TensorDictBase) -> TensorDictBase:
         if self.left <= 0:
             return self.explorer(tensordict)
         last_hold = tensordict.get(keys.DURATION)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from hamflow.actions import ActionSet
 from hamflow.errors import SettingError, require_positive
 from hamflow.formulas import flow, hamiltonians, rates
+from hamflow.modules.actors import SquashedGaussian
 from hamflow.modules.grid import ActionGrid
 from hamflow.modules.picard import FactoredRate, NearPolicyRate
 from hamflow.modules.temperature import Temperature
@@ -222,7 +223,9 @@ class PicardLoss(TimedLoss):
             return None
         params = self.target_actor_network_params
         with params.to_module(self.actor_network, preserve_module_state=False):
-            return self.actor_network.module.mode(observation)
+            if isinstance(actor := self.actor_network.module, SquashedGaussian):
+                return actor.mode(observation)
+        return self._run("actor_network", params, observation).get(self.tensor_keys.action)
 
     def _exact(self, batch: TensorDictBase) -> Tensor:
         def value(observation: Tensor) -> Tensor:

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
+from torchrl.envs.utils import ExplorationType, set_exploration_type
 from torchrl.objectives import LossModule
 
 from hamflow import keys
+from hamflow.data.transformed import consistent
 from hamflow.errors import SettingError, require_positive
 from hamflow.modules.temperature import Temperature
 from hamflow.objectives.holds import Holds
@@ -80,7 +82,10 @@ class TimedLoss(LossModule):
 
     def _act(self, params: TensorDictBase, observation: Tensor) -> tuple[Tensor, Tensor]:
         """The actor's action and its log-density, which is 0 unless it is soft."""
-        choice = self._run("actor_network", params, observation)
+        # Within a loss, TorchRL's own actors would not sample.
+        kind = ExplorationType.RANDOM if self.temperature.soft else ExplorationType.DETERMINISTIC
+        with set_exploration_type(kind):
+            choice = self._run("actor_network", params, observation)
         action = choice.get(self.tensor_keys.action)
         if not self.temperature.soft:
             return action, torch.zeros_like(action[..., 0])
@@ -88,7 +93,8 @@ class TimedLoss(LossModule):
 
     def _holds(self, batch: TensorDictBase) -> Holds:
         """Read a flat batch."""
-        names, after = self.tensor_keys, batch.get("next")
+        names = self.tensor_keys
+        after = consistent(batch.get("next"), extrapolates=self.richardson, names=names)
 
         def column(key: NestedKey) -> Tensor:
             if (entry := after.get(key, None)) is None:
@@ -125,8 +131,9 @@ def read(outputs: TensorDictBase, names: list[NestedKey]) -> list[Tensor]:
     for name in names:
         if outputs.get(name, None) is None:
             raise SettingError(
-                f"No network writes {name!r}. Add it to the network's out_keys. Corrections are"
-                " needed only for Richardson, which richardson=False turns off."
+                f"No network writes {name!r}. Add it to the network's out_keys, or give a"
+                " ProbabilisticActor return_log_prob=True. Corrections are needed only for"
+                " Richardson, which richardson=False turns off."
             )
     return [outputs.get(name) for name in names]
 

@@ -13,12 +13,13 @@ from hamflow.agents.agent import Agent
 from hamflow.envs import make
 from hamflow.envs.catalogue import task_named
 from hamflow.evaluation.accuracy import Judge
+from hamflow.parallel.jobs import in_background
 from hamflow.plumbing.files import write_json
 from hamflow.plumbing.threads import threads
+from hamflow.problems.task import Task
 from hamflow.report import comparison as report
 from hamflow.runs import run_folder
 from hamflow.training.api import train
-from hamflow.training.beside import beside
 
 SECTION_POINTS = 201
 DENSITY_AT = (100, 125)
@@ -40,15 +41,15 @@ def compare(
             flow.
         out: The folder. It gets summary.json, comparison.png, and the runs `hard` and `soft`.
         learn: Trains one agent. It is called as `hamflow.train` is, less the algorithm's name.
-        task_options: Options of the task, such as `states` for `lq`.
+        task_options: Options of the task, such as its `clock`, or `states` for `lq`.
         **settings: Settings for both flows, such as `seed` and `decisions`.
     """
     started, options = time.perf_counter(), task_options or {}
-    temperature = task_named(env, **options).temperature
+    temperature = _task(env, options).temperature
     folder = run_folder.claim(out or run_folder.new_path(f"compare-{env}"), *report.FILES)
     run = partial(_run_flow, learn, env, options, settings)
     if temperature:
-        with beside(partial(run, temperature, folder / "soft")) as soft:
+        with in_background(partial(run, temperature, folder / "soft")) as soft:
             summary = {"hard": run(0.0, folder / "hard"), "soft": soft()}
     else:
         summary = {"hard": run(0.0, folder / "hard")}
@@ -56,6 +57,11 @@ def compare(
     write_json(folder / run_folder.SUMMARY, {"env": env, **summary, "wall_seconds": seconds})
     report.draw(folder)
     return folder
+
+
+def _task(name: str, options: dict[str, Any]) -> Task:
+    """The exact solution is the same on every clock."""
+    return task_named(name, **{option: x for option, x in options.items() if option != "clock"})
 
 
 def _run_flow(
@@ -67,7 +73,7 @@ def _run_flow(
     folder: Path,
 ) -> dict[str, float]:
     with threads(1):
-        judge = Judge(task_named(name, **options), temperature)
+        judge = Judge(_task(name, options), temperature)
         agent = learn(
             make(name, **options),
             temperature=temperature,

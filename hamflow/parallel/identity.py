@@ -1,16 +1,26 @@
 """Telling one argument of a run from another, as far as JSON can hold the difference."""
 
 import dataclasses
+import hashlib
+import inspect
 import json
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
+import torch
 
 from hamflow import keys
 from hamflow.envs import TimedEnv
+from hamflow.envs.custom.factory import registered
 from hamflow.envs.custom.simulator import OwnSimulator
+from hamflow.envs.opening import named_object
 from hamflow.runs.environments import describe, describe_log
 from hamflow.training.arguments import is_log
 
@@ -65,3 +75,66 @@ def _system(env: TimedEnv) -> Any:
     steps = [lanes.advance(lanes.actions.random(4, lanes.generator)) for _ in range(3)]
     sums = (sum(step[key].abs().sum() for step in steps) for key in (keys.OBSERVATION, keys.REWARD))
     return [env.simulator.episode_duration, *(f"{each:.4g}" for each in sums)]
+
+
+def contents(name: str, value: Any) -> int:
+    """A checksum of the data behind an argument: a file's bytes, or the values that code reads."""
+    if name in ("log", "prices") and isinstance(value, str | Path):
+        with suppress(OSError), Path(value).expanduser().open("rb") as file:
+            return zlib.crc32(hashlib.file_digest(file, "sha256").digest())
+    if is_log(value) or isinstance(value, int | float):
+        # The request already tells all.
+        return 0
+    if name == "env" and isinstance(value, str):
+        value = named_object(value) if ":" in value else partial(registered, value)
+    return zlib.crc32(repr(list(_data(value, {}))).encode())
+
+
+def _data(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
+    """The numbers and the words that can be reached from `value`."""
+    if isinstance(value, str | int | float | Path | None):
+        yield value
+    elif id(value) not in seen:
+        seen[id(value)] = value
+        for part in _parts(value):
+            yield from _data(part, seen)
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, TimedEnv):
+        simulator: Any = value.simulator
+        return [getattr(simulator, name, None) for name in ("recipe", "problem")] + [value.clock]
+    if isinstance(value, partial):
+        spec = value.func is registered and gymnasium.registry.get(value.args[0])
+        return [spec] if spec else [value.func, value.args, value.keywords]
+    if inspect.isfunction(value):
+        reads = inspect.getclosurevars(value)
+        own = reads.globals if _is_users(value) else {}
+        return [
+            reads.nonlocals,
+            dict(sorted(own.items())),
+            value.__defaults__,
+            value.__kwdefaults__,
+        ]
+    if inspect.ismethod(value):
+        return [value.__self__, value.__func__]
+    if isinstance(value, type):
+        members = (each for base in value.__mro__ if _is_users(base) for each in vars(base).items())
+        return [x for name, x in members if not name.startswith("__") or inspect.isfunction(x)]
+    if isinstance(value, Mapping | list | tuple):
+        return value.items() if isinstance(value, Mapping) else value
+    if isinstance(value, torch.nn.Module):
+        return [value.state_dict()]
+    if hasattr(type(value), "__array__"):
+        array = np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
+        return array.tolist() if array.dtype == object else [zlib.crc32(array.tobytes())]
+    is_record = dataclasses.is_dataclass(value) or type(value).__name__.endswith("Namespace")
+    return [type(value), getattr(value, "__dict__", None)] if is_record or _is_users(value) else []
+
+
+def _is_users(code: Any) -> bool:
+    """Whether it is defined outside hamflow, Python and the installed packages."""
+    module = str(getattr(code, "__module__", "builtins"))
+    if module.partition(".")[0] in {"hamflow", *sys.stdlib_module_names} - {"__main__"}:
+        return False
+    return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))

@@ -1,17 +1,17 @@
 """Running independent jobs side by side, in local processes or on Ray."""
 
-import os
-import threading
-import time
-from collections.abc import Callable, Generator, Mapping
+import operator
+import sys
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import loky
 
 from hamflow.errors import HamflowError, WorkerError
 from hamflow.plumbing import cluster
+from hamflow.plumbing.processes import Worker, WorkerDiedError, portable, stop
 
 TRIES = 3
 """A job whose worker dies is given to a new one, this many times in all."""
@@ -55,6 +55,17 @@ def completed[Result](
             yield names[future], future
 
 
+@contextmanager
+def in_background[Result](job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Start `job`, and yield a function that waits for its result. Leaving the block stops it."""
+    worker = Worker(lambda: job, forks=True)
+    try:
+        worker.send("__call__")
+        yield worker.result
+    finally:
+        stop([worker])
+
+
 def _insist[Result](runner: "_Local | _OnRay", job: Callable[[], Result]) -> Result:
     for _ in range(TRIES):
         if runner.is_closed:
@@ -70,45 +81,31 @@ def _insist[Result](runner: "_Local | _OnRay", job: Callable[[], Result]) -> Res
 
 
 class _Local:
-    """Each worker is a pool of its own, because a death ends every job in its pool."""
-
-    deaths = loky.process_executor.TerminatedWorkerError
+    deaths = WorkerDiedError
 
     def __init__(self, fresh: bool) -> None:
         self.is_closed, self._fresh = False, fresh
-        self._idle: list[Any] = []
-        self._pools: list[Any] = []
+        self._idle: list[Worker] = []
+        self._all: list[Worker] = []
 
     def run[Result](self, job: Callable[[], Result]) -> Result:
         try:
-            pool = self._idle.pop()
+            worker = self._idle.pop()
         except IndexError:
-            pool = loky.ProcessPoolExecutor(
-                1, initializer=_end_with, initargs=(os.getpid(),), env={"OMP_NUM_THREADS": "1"}
-            )
-            self._pools.append(pool)
-        future = pool.submit(job)
-        if isinstance(future.exception(), self.deaths) or self._fresh:
-            pool.shutdown()
-        else:
-            self._idle.append(pool)
-        return future.result()
+            self._all.append(worker := Worker(lambda: operator.call, forks=False))
+        worker.send("__call__", portable(job))
+        try:
+            return worker.result()
+        finally:
+            # After an error, what it leaves behind is unknown.
+            if self._fresh or sys.exception():
+                stop([worker])
+            else:
+                self._idle.append(worker)
 
     def close(self) -> None:
         self.is_closed = True
-        for pool in self._pools:
-            pool.shutdown(kill_workers=pool not in self._idle)
-
-
-def _end_with(parent: int) -> None:
-    """A worker that outlived a killed program would keep its run from being resumed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+        stop(self._all)
 
 
 class _OnRay:
@@ -120,7 +117,7 @@ class _OnRay:
         self._tasks: list[Any] = []
 
     def run[Result](self, job: Callable[[], Result]) -> Result:
-        self._tasks.append(task := self._remote.remote(job))
+        self._tasks.append(task := self._remote.remote(portable(job)))
         try:
             return self._ray.get(task)
         except HamflowError as error:

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from hamflow.algorithms import Algorithm, kind_of
 from hamflow.envs.opening import OWN_OPTIONS, TASK_OPTIONS
 from hamflow.errors import SettingError, require_count, require_known
-from hamflow.parallel.identity import identity, word
+from hamflow.parallel.identity import contents, identity, word
 from hamflow.training.arguments import read_settings
 
 MOST_RUNS = 100_000
@@ -37,6 +37,11 @@ class Group:
     def request(self) -> dict[str, Any]:
         """`arguments` as JSON holds them."""
         return identity({k: x for k, x in self.arguments.items() if k not in OF_NO_CONSEQUENCE})
+
+    @cached_property
+    def contents(self) -> dict[str, int]:
+        """Checksums of the data behind `request`, which may change under the same names."""
+        return {name: contents(name, self.arguments[name]) for name in self.request}
 
     @cached_property
     def task(self) -> str:

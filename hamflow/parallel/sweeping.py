@@ -24,7 +24,7 @@ from hamflow.runs.run_folder import CONFIG, read_status
 from hamflow.training.api import resume, train
 from hamflow.training.arguments import is_log
 
-REQUEST = "request.json"
+REQUEST, CONTENTS = "request.json", "contents.json"
 
 
 def sweep(
@@ -111,9 +111,18 @@ def _homes(groups: list[Group], out: Path) -> dict[Group, Path]:
                 f"The runs in {home} have another {', '.join(changed)}. Pass the same as then,"
                 " or choose a new folder."
             )
+        if home in earlier and (home / CONTENTS).exists():
+            with files.blaming(home / CONTENTS):
+                then = read_json(home / CONTENTS)
+            if stale := [name for name in then if then[name] != group.contents.get(name)]:
+                raise RunFolderError(
+                    f"The data behind {', '.join(stale)} has changed since the runs in {home}: a"
+                    " file, or a value that your code reads. Restore it, or choose a new folder."
+                )
         homes[group] = home
     for group, home in homes.items():
         write_json(home / REQUEST, group.request)
+        write_json(home / CONTENTS, group.contents)
     return homes
 
 

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,10 @@ def _outline(state: Any, name: str, tensors: dict[str, Tensor]) -> list[Any]:
         return ["tensordict", [list(state.shape), _outline(dict(state.items()), name, tensors)]]
     if isinstance(state, Mapping):
         parts = {key: _outline(part, f"{name}{key}/", tensors) for key, part in state.items()}
-        return ["dict", parts]
+        # A TensorDict's state_dict, as in TorchRL's buffers, keeps its batch sizes apart.
+        notes = getattr(state, "_metadata", {}).items()
+        sizes = {key: note["batch_size"] for key, note in notes if "batch_size" in note}
+        return ["batched", [parts, sizes]] if sizes else ["dict", parts]
     if isinstance(state, Tensor | np.ndarray):
         tensor = torch.as_tensor(state).detach().cpu().contiguous()
         # safetensors refuses shared memory, and copying all would double a replay's.
@@ -69,6 +73,13 @@ def _filled(outline: list[Any], tensors: dict[str, Tensor]) -> Any:
     kind, content = outline
     if kind == "tensordict":
         return TensorDict(_filled(content[1], tensors), content[0])
+    if kind == "batched":
+        state: Any = OrderedDict(_filled(["dict", content[0]], tensors))
+        state._metadata = {
+            key: {"batch_size": torch.Size(size), "device": None}
+            for key, size in content[1].items()
+        }
+        return state
     if kind == "dict":
         return {key: _filled(part, tensors) for key, part in content.items()}
     if kind == "plain":

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 from hamflow.errors import SettingError, import_extra
@@ -67,12 +66,21 @@ def _knock(address: str) -> None:
 
 def _start(ray: Any) -> None:
     """Whoever reaches a Ray can run code on it, so this one listens on loopback alone."""
-    private = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with (
-        mock.patch.dict(os.environ, private),
+    from ray._private import node, ray_constants
+
+    variables = ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    is_cluster, start_api_server = ray_constants.ENABLE_RAY_CLUSTER, node.Node.start_api_server
+    try:
+        os.environ.update(dict.fromkeys(variables, "0"))
         # Ray read the second variable when it was imported.
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        # That server asks three cloud providers' metadata services, even with reporting off.
-        mock.patch("ray._private.node.Node.start_api_server"),
-    ):
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        # That server asks three cloud providers' metadata services even with reporting off, and
+        # no option leaves it out.
+        node.Node.start_api_server = lambda *_, **options: None
         ray.init(LOCAL, include_dashboard=False, **QUIET)
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER, node.Node.start_api_server = is_cluster, start_api_server
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)

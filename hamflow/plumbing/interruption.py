@@ -7,6 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 _USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_heard: list[int] = []
+
+
+def is_pending() -> bool:
+    """Whether a signal is being put off."""
+    return bool(_heard)
 
 
 @contextmanager
@@ -15,7 +21,6 @@ def postponed_signals() -> Iterator[list[int]]:
 
     A second one acts at once. A signal that the program handles itself is left to it.
     """
-    heard: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     taken = [each for each, usual in _USUAL.items() if is_main and signal.getsignal(each) == usual]
 
@@ -24,14 +29,14 @@ def postponed_signals() -> Iterator[list[int]]:
             signal.signal(number, _USUAL[number])
 
     def hear(number: int, frame: object) -> None:
-        heard.append(number)
+        _heard.append(number)
         give_back()
 
     for number in taken:
         signal.signal(number, hear)
     try:
-        yield heard
+        yield _heard
     finally:
         give_back()
-        if heard:
-            signal.raise_signal(heard[0])
+        if _heard and taken:
+            signal.raise_signal(_heard.pop())

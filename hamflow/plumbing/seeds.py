@@ -1,10 +1,15 @@
 """Separate random streams from one seed."""
 
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+
+_locks: dict[int, threading.RLock] = {}
+"""One for each process, because a fork may be made while another thread holds it."""
 
 
 def stream(seed: int, purpose: str) -> int:
@@ -25,12 +30,20 @@ def seeded(seed: int, purpose: str) -> Iterator[None]:
 @contextmanager
 def forked() -> Iterator[None]:
     """Afterwards, put torch's global generators back as they were."""
-    states = {generator: generator.get_state() for generator in generators()}
-    try:
+    with exclusively():
+        states = {generator: generator.get_state() for generator in generators()}
+        try:
+            yield
+        finally:
+            for generator, state in states.items():
+                generator.set_state(state)
+
+
+@contextmanager
+def exclusively() -> Iterator[None]:
+    """Make other threads wait. All share torch's global generators and its count of threads."""
+    with _locks.setdefault(os.getpid(), threading.RLock()):
         yield
-    finally:
-        for generator, state in states.items():
-            generator.set_state(state)
 
 
 def generators() -> list[torch.Generator]:

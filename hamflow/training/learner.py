@@ -12,6 +12,9 @@ from hamflow.accelerate.products import supported
 from hamflow.agents.agent import Agent
 from hamflow.data import WindowReplay
 from hamflow.data.long_holds import without_long_holds
+from hamflow.data.storage import PackedStorage
+from hamflow.data.transformed import consistent
+from hamflow.errors import SettingError
 from hamflow.plumbing.resumable import Resumable
 from hamflow.training.referee import Referee
 from hamflow.training.sources.base import Source
@@ -40,6 +43,7 @@ class Learner(Resumable):
     ) -> None:
         self.agent, self.source, self.replay = agent, source, replay
         settings = agent.settings
+        _require_shared(agent, loss)
         is_cpu, wanted = agent.device.type == "cpu", settings.compile
         is_native = is_cpu and (wanted or settings.updates >= WORTH_COMPILING)
         self.update = Update(
@@ -86,6 +90,8 @@ class Learner(Resumable):
     def store(self, batch: TensorDictBase) -> None:
         """Put a batch of `[lanes, steps]` into replay."""
         agent, batch = self.agent, self._placed(batch)
+        extrapolates = getattr(self.update.loss, "richardson", False)
+        batch.set("next", consistent(batch.get("next"), extrapolates=extrapolates))
         transitions = batch.reshape(-1)
         self._extend(batch)
         self.watchdog.include(transitions)
@@ -99,7 +105,13 @@ class Learner(Resumable):
 
     def sample(self, rows: int) -> TensorDictBase:
         """A sample from replay, beside the networks."""
-        return self._placed(self.replay.sample(rows))
+        if isinstance(self.replay.storage, PackedStorage):
+            return self._placed(self.replay.sample(rows))
+        # Another buffer may have a batch size of its own, or give fewer rows at an epoch's end.
+        size, parts = self.replay.batch_size or self.agent.settings.batch_size, []
+        while sum(map(len, parts)) < rows:
+            parts.append(self.replay.sample(size))
+        return self._placed(torch.cat(parts)[:rows])
 
     def snapshot(self) -> dict[str, Any]:
         state = super().snapshot() | {name: part.snapshot() for name, part in self._parts().items()}
@@ -147,7 +159,10 @@ class Learner(Resumable):
 
     def _extend(self, batch: Any) -> None:
         batch = without_long_holds(batch, self.agent.settings.discount_rate)
-        self.replay.extend(batch if isinstance(self.replay, WindowReplay) else batch.reshape(-1))
+        batch = self.agent.settings.before_replay(self.agent.model, batch)
+        if not isinstance(self.replay, WindowReplay) and self.replay.storage.ndim == 1:
+            batch = batch.exclude(keys.NEW_DRAW).reshape(-1)
+        self.replay.extend(batch)
 
     def _anneal(self) -> None:
         model, share = self.agent.model, self.decisions / self.total
@@ -157,3 +172,14 @@ class Learner(Resumable):
 
     def _parts(self) -> dict[str, Resumable]:
         return {"update": self.update, "watchdog": self.watchdog}
+
+
+def _require_shared(agent: Agent, loss: LossModule) -> None:
+    """Refuse a loss whose policy the agent would lack, when it is evaluated, saved and returned."""
+    actor = getattr(loss, "actor_network_params", None)
+    own, trained = set(agent.model.parameters()), set(loss.parameters())
+    if not own & trained or (actor is not None and not set(actor.parameters()) <= own):
+        raise SettingError(
+            "The loss trains networks that are not the agent's. Make it from those of agent.model."
+            " For networks of your own, have an algorithm's model method return a TorchRLModel."
+        )

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
+from torchrl.envs import EnvBase
 from torchrl.objectives import LossModule
 
 from hamflow.agents.agent import Agent
-from hamflow.errors import DivergenceError
+from hamflow.envs.opening import as_timed
+from hamflow.errors import DivergenceError, SettingError
 from hamflow.evaluation.gradient_noise import noise_to_signal
 from hamflow.plumbing import seeds
 from hamflow.plumbing.interruption import postponed_signals
@@ -39,6 +41,7 @@ def fit(
     replay: ReplayBuffer,
     loss: LossModule,
     *,
+    env: EnvBase | None = None,
     out: str | Path | None = None,
     resume: bool = False,
     probe: Probe | None = None,
@@ -49,6 +52,9 @@ def fit(
 ) -> Agent:
     """Train `agent` by `loss` on all that `collector` yields, and return it.
 
+    Any TorchRL collector, buffer and loss will do. Steps need the keys "observation" and
+    "duration". The agent is judged on copies of `env`, which is by default the collector's.
+
     With `out`, the run is written to that folder, and with `resume` it goes on from the checkpoint
     there. `is_standard` says that `hamflow.resume` would put the same parts together. The run ends
     with `agent.verdict`. One that diverges returns an earlier policy if that was good. Otherwise
@@ -57,7 +63,7 @@ def fit(
     settings = agent.settings
     with ExitStack() as stack:
         heard = [] if out is None else stack.enter_context(postponed_signals())
-        source = collector if isinstance(collector, Source) else Lanes(collector.env, collector)
+        source = collector if isinstance(collector, Source) else _collected(collector, env)
         stack.callback(source.close)
         require_logger(logger, out)
         if resume:
@@ -95,6 +101,15 @@ def fit(
     if verdict and (progress or not verdict.ok or verdict.restored_from is not None):
         print(verdict if progress or out is None else f"{out}: {verdict}", file=sys.stderr)
     return agent
+
+
+def _collected(collector: Collector, env: EnvBase | None) -> Source:
+    if env is None and (env := getattr(collector, "env", None)) is None:
+        raise SettingError(
+            f"The environments of a {type(collector).__name__} are in other processes. Pass one"
+            " as env, to evaluate on."
+        )
+    return Lanes(as_timed(env), collector)
 
 
 def _train(

@@ -3,11 +3,12 @@
 import dataclasses
 from typing import Any
 
+from torchrl.envs import EnvBase
+
 from hamflow import keys
 from hamflow.agents.agent import Agent
 from hamflow.algorithms import Algorithm, kind_of, name_of
-from hamflow.envs import TimedEnv
-from hamflow.envs.opening import require_env
+from hamflow.envs.opening import as_timed
 from hamflow.errors import SettingError
 from hamflow.modules.custom import Networks, NetworksLike
 from hamflow.plumbing import seeds
@@ -18,16 +19,16 @@ from hamflow.training.sources.lanes import Lanes
 
 def new_agent(
     algorithm: Algorithm,
-    env: TimedEnv,
+    env: EnvBase,
     preset: str | None = None,
     networks: NetworksLike = None,
     **settings: Any,
 ) -> Agent:
     """An untrained agent whose settings are checked, and resolved against the scales of `env`."""
-    require_env(env)
-    return prepared(algorithm, Lanes(env), networks, settings | {"preset": preset})
+    return prepared(algorithm, Lanes(as_timed(env)), networks, settings | {"preset": preset})
 
 
+@seeds.exclusively()
 def prepared(
     start: Algorithm | Agent, source: Source, networks: NetworksLike, given: dict[str, Any]
 ) -> Agent:

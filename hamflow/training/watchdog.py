@@ -29,7 +29,7 @@ class Watchdog(Resumable):
     def include(self, transitions: TensorDictBase) -> None:
         """Take note of the rewards in newly collected transitions."""
         after = transitions.get("next")
-        lump = after.get(keys.LUMP)
+        lump = after.get(keys.LUMP, torch.zeros(()))
         final = lump * after.get(keys.TERMINATED)
         # A lump that ends nothing may come at every decision.
         rate = (after.get(keys.REWARD) - lump) / after.get(keys.DURATION)

@@ -135,9 +135,9 @@ def test_an_unstable_plant_with_long_episodes_is_stabilised(sde):
     agent = hamflow.train("picard", env, discount_rate=0.8, **SHORT)
     curvature = (0.2 + 8.04**0.5) / 4  # the root of 0.8P = 1 + P − 2P²
     assert agent.value([[0.0], [1.0]]) == pytest.approx(
-        -curvature * np.array([0.45, 1.45]), abs=0.17
+        -curvature * np.array([0.45, 1.45]), abs=0.1
     )
-    assert agent.act([1.0])[0] == pytest.approx(-2 * curvature, abs=0.35)
+    assert agent.act([1.0])[0] == pytest.approx(-2 * curvature, abs=0.2)
 
 
 def test_every_lane_reaches_a_distant_horizon_or_the_run_is_refused(sde):

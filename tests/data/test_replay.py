@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given
@@ -6,8 +8,9 @@ from tensordict import TensorDict
 from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, ReplayBuffer
 
+import hamflow
 from hamflow import clocks
-from hamflow.data import DurationSampler, PackedStorage
+from hamflow.data import DurationSampler, PackedStorage, WindowReplay
 from hamflow.errors import SettingError
 
 
@@ -112,3 +115,36 @@ def test_unflattened_lanes_are_refused_with_the_remedy(sde):
     env = sde(lanes=2, clock=clocks.Regular(0.1))
     with pytest.raises(ValueError, match="reshape"):
         replay(50).extend(env.rollout(3))
+
+
+def test_renamed_and_extra_keys_come_back_exactly():
+    rows = TensorDict(
+        {
+            "seen.raw": torch.randn(5, 2, 3),
+            "id": 2**53 + torch.arange(5),
+            "next": {"dt": torch.rand(5, 1) + 1, "clock": 1e9 + torch.rand(5, 3).double()},
+        },
+        [5],
+    )
+    sampler = DurationSampler(("next", "dt"))
+    buffer = ReplayBuffer(storage=PackedStorage(9), sampler=sampler, collate_fn=lambda x: x)
+    buffer.extend(rows)
+    sample = buffer.sample(20)
+    assert set(sample.keys(True, True)) == set(rows.keys(True, True))
+    assert (sample == rows[sample["id"] - 2**53]).all()
+    (copy := PackedStorage(9)).load_state_dict(buffer.storage.state_dict())
+    assert (copy.get(3) == rows[3]).all()
+
+
+@pytest.mark.parametrize("make", [partial(replay, 150), partial(WindowReplay, 150, 0.2)])
+def test_a_buffer_that_is_dumped_and_loaded_gives_the_same_samples(make, tmp_path):
+    first, second = make(), make()
+    for steps in hamflow.make("lq", lanes=4).rollout(60, break_when_any_done=False).split(50, 1):
+        if len(first):
+            first.dumps(tmp_path)
+            second.loads(tmp_path)
+            assert len(second) == 150
+        for buffer in (first, second):
+            buffer.extend(steps if isinstance(buffer, WindowReplay) else steps.reshape(-1))
+    samples = [torch.manual_seed(0) and buffer.sample(64) for buffer in (first, second)]
+    assert (samples[0] == samples[1]).all()

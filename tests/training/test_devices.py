@@ -32,7 +32,7 @@ def test_a_run_on_another_device_resumes_and_ends_where_the_processor_s_does():
 def test_tracing_starts_no_threads_for_gpus_that_are_not_there():
     code = """
 import pathlib, torch
-from hamflow.training.compiler import compiled
+from hamflow.accelerate.compiler import compiled
 weight = torch.ones(3, requires_grad=True)
 compiled(lambda x: torch.autograd.grad(weight @ x, weight), [torch.ones(3)], False, "float32")
 print(*(name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")))

@@ -158,6 +158,10 @@ class Settings(RunOptions, NetworkOptions, ABC):
         slowing = max(1 / 3, min(1.0, 12_000 / (update + 1)))
         return self.learning_rate * factor, self.polyak_rate * slowing
 
+    def before_replay(self, model: Model, batch: TensorDictBase) -> TensorDictBase:
+        """What to store of a collected batch of `[lanes, steps]`."""
+        return batch
+
     def delays(self, model: Model) -> dict[Tensor, int]:
         """The parameters that are stepped only once in so many updates."""
         return {}

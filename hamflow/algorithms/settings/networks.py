@@ -37,7 +37,7 @@ class NetworkOptions:
         """`body` for each of the `parts`."""
         if self.parts == 1:
             return body
-        actions, size = system.actions, self._normalizer(system).size
+        actions, size = system.actions, self.normalizer(system).size
         if not isinstance(actions, Box) or actions.size != self.parts or size % self.parts:
             raise SettingError(
                 f"parts is {self.parts}, which needs as many continuous actions and a multiple of"
@@ -50,7 +50,7 @@ class NetworkOptions:
             return None
         return Behaviour(system.observation_size, system.actions, system.scales, self.reach)
 
-    def _normalizer(self, system: System) -> Normalizer:
+    def normalizer(self, system: System) -> Normalizer:
         horizon = system.scales.horizon
         form: TimeForm = "left" if self.time_features == "auto" else self.time_features
         time = TimeFeatures(horizon, system.scales.discount_rate, form) if horizon else None

@@ -1,12 +1,14 @@
 """From a function that makes a user's environment to a hamflow environment."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
 import gymnasium
+from torchrl.envs import EnvBase
 
-from hamflow import clocks
+from hamflow import clocks, keys
 from hamflow.envs.custom.copies import GymnasiumCopies
 from hamflow.envs.custom.reader import EnvRecipe
 from hamflow.envs.custom.simulator import OwnSimulator
@@ -67,6 +69,28 @@ def from_torchrl(
     called "dt" or "duration". The agent sees the other entries.
     """
     return _wrap(TorchRLCopies, make_env, reward_is, dt, episode_duration, lanes, processes, seed)
+
+
+def copies_of(env: EnvBase) -> TimedEnv:
+    """Deep copies of a TorchRL environment that has the keys that the losses read."""
+    if missing := [
+        key for key in (keys.OBSERVATION, keys.DURATION) if key not in env.observation_spec
+    ]:
+        raise SettingError(
+            f"The {type(env).__name__} has no {missing[0]!r} in its observation_spec. Add it or use"
+            " a RenameTransform, or pass a function that makes it to hamflow.from_torchrl."
+        )
+
+    def make_env() -> EnvBase:
+        try:
+            return copy.deepcopy(env)
+        except Exception as error:
+            raise SettingError(
+                f"Evaluation needs copies of the {type(env).__name__}, which has none ({error})."
+                " Pass hamflow.from_torchrl(make_env, reward_is='amount') as env."
+            ) from error
+
+    return _wrap(partial(TorchRLCopies, timed=True), make_env, "amount", None, None, 64, 0, 0)
 
 
 def _wrap(

@@ -9,11 +9,13 @@ import torch
 from gymnasium import Space, spaces
 from tensordict import TensorDictBase
 from torchrl.data import Bounded, Categorical, Composite, OneHot, TensorSpec
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, VecNorm, VecNormV2
 
 from hamflow import keys
+from hamflow.data.transformed import consistent
 from hamflow.envs.custom.copies import Copies, Step, require_distinct
 from hamflow.errors import SettingError
+from hamflow.plumbing.seeds import forked
 
 INFO = {"dt": "dt", keys.DURATION: "dt"}
 INFO |= {key: key for key in ("lump", "midpoint", "midpoint_dt", "midpoint_reward")}
@@ -23,9 +25,12 @@ HIDDEN = (*INFO, "step_count", "episode_reward", "is_init")
 
 
 class TorchRLCopies(Copies):
-    """As many environments as `count` lanes need. Lanes left over in the last one idle along."""
+    """As many environments as `count` lanes need. Lanes left over in the last one idle along.
 
-    def __init__(self, make_env: Callable[[], Any], count: int) -> None:
+    One that is `timed`, as any built on hamflow's own is, has the keys that the losses read.
+    """
+
+    def __init__(self, make_env: Callable[[], Any], count: int, timed: bool = False) -> None:
         first = make_env()
         if not isinstance(first, EnvBase):
             raise SettingError(
@@ -37,11 +42,22 @@ class TorchRLCopies(Copies):
                 f"The environment has the actions {first.action_keys} and the rewards"
                 f' {first.reward_keys}. Give it one action, and one reward under "reward".'
             )
+        for part in first.modules():
+            if isinstance(part, VecNorm | VecNormV2) and not part.frozen:
+                raise SettingError(
+                    f"Each copy of {type(part).__name__} would have statistics of its own. Freeze"
+                    " it or leave it out: hamflow normalises by itself."
+                )
         self.count, self.width = count, first.batch_size.numel()
         self.envs = [first, *(make_env() for _ in range((count - 1) // self.width))]
         require_distinct(self.envs)
         specs = first.observation_spec_unbatched.items()
-        observed = [(key, _space(spec)) for key, spec in specs if key not in HIDDEN]
+        self._is_timed = timed or keys.FINGERPRINT in first.observation_spec
+        observed = [
+            (key, _space(spec))
+            for key, spec in specs
+            if (key == keys.OBSERVATION if self._is_timed else key not in HIDDEN)
+        ]
         self._lone = [key for key, _ in observed] == [keys.OBSERVATION]
         self.observation_space = observed[0][1] if self._lone else spaces.Dict(observed)
         self._action_spec = first.full_action_spec_unbatched[first.action_key]
@@ -76,7 +92,7 @@ class TorchRLCopies(Copies):
             with self._own_stream(index):
                 stepped = env.step(self._states[index].set(env.action_key, action))
             self._states[index] = env.step_mdp(stepped)
-            arrays = self._arrays(stepped.get("next"))
+            arrays = self._arrays(consistent(stepped.get("next")))
             for slot in range(used):
                 yield self._result(_lane(arrays, slot))
             if idle := [slot for slot in range(used, self.width) if arrays[keys.DONE][slot].any()]:
@@ -101,13 +117,10 @@ class TorchRLCopies(Copies):
     @contextmanager
     def _own_stream(self, index: int) -> Iterator[None]:
         """Many TorchRL environments draw from torch's global generator, so each gets its own."""
-        learner = torch.get_rng_state()
-        torch.set_rng_state(self._streams[index])
-        try:
+        with forked():
+            torch.set_rng_state(self._streams[index])
             yield
-        finally:
             self._streams[index] = torch.get_rng_state()
-            torch.set_rng_state(learner)
 
     def _arrays(self, state: TensorDictBase) -> dict[str, Any]:
         return state.detach().cpu().reshape(self.width).numpy()
@@ -117,9 +130,12 @@ class TorchRLCopies(Copies):
 
     def _result(self, entries: dict[str, Any]) -> Step:
         info = {name: entries[key] for key, name in INFO.items() if key in entries}
-        terminated = bool(entries[keys.TERMINATED])
+        reward, terminated = entries[keys.REWARD], bool(entries[keys.TERMINATED])
+        if self._is_timed:
+            reward = reward - info.get("lump", 0)
+            info["midpoint_dt"] = entries.get(keys.MIDPOINT_DURATION, 0.0)
         truncated = bool(entries[keys.DONE]) and not terminated
-        return self._observation(entries), entries[keys.REWARD], terminated, truncated, info
+        return self._observation(entries), reward, terminated, truncated, info
 
 
 def _lane(arrays: Mapping[str, Any], slot: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Transitions from the lanes of an environment, through a TorchRL collector."""
 
+import math
 import sys
 from collections.abc import Iterator
 from statistics import fmean
@@ -9,6 +10,7 @@ import torch
 from tensordict import TensorDictBase
 from torchrl.collectors import Collector
 
+from hamflow import keys
 from hamflow.accelerate import next_input
 from hamflow.agents.agent import Agent
 from hamflow.algorithms import Settings, System
@@ -30,6 +32,9 @@ class Lanes(Source):
     """What `collector` gathers, or by default the agent's own explorer on copies of `env`."""
 
     env: TimedEnv
+    lanes: Any
+    """The collector's environment, or None if that is in other processes."""
+    _policy: Any
 
     def __init__(self, env: TimedEnv, collector: Any = None) -> None:
         self.env, self.collector, self.description = env, collector, describe(env)
@@ -58,19 +63,25 @@ class Lanes(Source):
             # Making a collector tries the policy, which draws random numbers.
             with seeds.seeded(settings.seed, "collector"):
                 self.collector = Collector(
-                    training_lanes(agent, self.env),
+                    training_lanes(agent, self.env).without_fingerprint(),
                     settings.explorer(agent.model),
                     frames_per_batch=settings.decisions_per_round,
                     total_frames=settings.total_decisions,
                     **COLLECTING,
                 )
-        self.total = self.collector.total_frames
+        total = self.collector.total_frames
+        self.total = total if 0 < total < math.inf else settings.total_decisions
         # A collector lets go of its environment and its policy when it fails.
-        self.lanes, self._policy = self.collector.env, self.collector.policy
-        self.is_resumable = self.lanes.simulator.is_resumable
+        self.lanes, self._policy = (getattr(self.collector, x, None) for x in ("env", "policy"))
+        is_ours = isinstance(self.lanes, TimedEnv) and next_input(self.collector) is not None
+        self.is_resumable = is_ours and self.lanes.simulator.is_resumable
 
     def __iter__(self) -> Iterator[TensorDictBase]:
-        return iter(self.collector)
+        for batch in self.collector:
+            yield trimmed(batch if batch.ndim == 2 else batch.reshape(-1, batch.shape[-1]))
+            if self.lanes is None:
+                # Its workers have copies of the policy.
+                self.collector.update_policy_weights_(self._policy)
 
     def measure(self, agent: Agent, episodes: int) -> dict[str, float]:
         self.last = Measurement.of(agent, self.env, episodes, agent.settings.seed)
@@ -91,7 +102,7 @@ class Lanes(Source):
             next_input(self.collector).update(state["carrier"].to(self.lanes.device))
         elif state["decisions"]:
             say_episodes_restart("your environment")
-            self.lanes.set_seed(seeds.stream(seed, f"{state['decisions']}"))
+            self.collector.set_seed(seeds.stream(seed, f"{state['decisions']}"))
             self.collector.reset()
 
     def close(self) -> None:
@@ -99,8 +110,15 @@ class Lanes(Source):
             self.collector.shutdown()
 
     def _explorers(self) -> dict[str, Resumable]:
-        parts = self._policy.named_modules(prefix="policy")
+        is_here = self.lanes is not None and isinstance(self._policy, torch.nn.Module)
+        parts = self._policy.named_modules(prefix="policy") if is_here else ()
         return {name: part for name, part in parts if isinstance(part, Resumable)}
+
+
+def trimmed(batch: TensorDictBase) -> TensorDictBase:
+    """Without the entries that only repeat the transition before, so that replay stays small."""
+    ends = keys.DONE, keys.TERMINATED, keys.TRUNCATED
+    return batch.exclude(*keys.OF_A_HOLD, *keys.COEFFICIENTS, *ends, ("next", keys.TRUNCATED))
 
 
 def say_episodes_restart(holder: str) -> None:

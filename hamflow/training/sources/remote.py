@@ -13,13 +13,18 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 
-from hamflow import keys
 from hamflow.agents.agent import Agent
-from hamflow.data.storage import TRANSITION_KEYS
 from hamflow.envs import TimedEnv
 from hamflow.errors import HamflowError, WorkerError
 from hamflow.plumbing import cluster, seeds
-from hamflow.training.sources.lanes import COLLECTING, Lanes, say_episodes_restart, training_lanes
+from hamflow.plumbing.processes import portable
+from hamflow.training.sources.lanes import (
+    COLLECTING,
+    Lanes,
+    say_episodes_restart,
+    training_lanes,
+    trimmed,
+)
 
 
 class RemoteLanes(Lanes):
@@ -98,7 +103,7 @@ class RemoteLanes(Lanes):
             seed = seeds.stream(settings.seed, f"collector {index} from {self._collected}")
             own = dataclasses.replace(share, seed=seed)
             agent = dataclasses.replace(self._agent, settings=own, model=model)
-            makers.append(partial(_lanes, agent, self.env, index, count))
+            makers.append(portable(partial(_lanes, agent, self.env, index, count)))
         return RayCollector(
             makers,
             _Following(share.explorer(model), model),
@@ -128,15 +133,14 @@ class _Following(TensorDictModuleBase):
 
 def _packed(batch: TensorDictBase) -> TensorDictBase:
     """What replay reads, in one block of memory. Each block costs the learner time to receive."""
-    wanted = (*TRANSITION_KEYS, keys.NEW_DRAW, ("next", keys.DONE))
-    return batch.select(*wanted, strict=False).consolidate()
+    return trimmed(batch).consolidate()
 
 
 def _lanes(agent: Agent, env: TimedEnv, worker: int, workers: int) -> TimedEnv:
     """A worker's lanes. Its exploration draws on the worker's global generator."""
     torch.set_num_threads(1)
     torch.manual_seed(agent.settings.seed)
-    return training_lanes(agent, env, worker, workers)
+    return training_lanes(agent, env, worker, workers).without_fingerprint()
 
 
 def _explained(error: Exception) -> HamflowError:

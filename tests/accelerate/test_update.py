@@ -82,8 +82,7 @@ def test_a_recorded_gradient_is_right_where_autograd_writes_in_place():
     assert compiled(gradient, [x], False, "float32")(x)[0] == 32
 
 
-@pytest.mark.parametrize("native", [False, True])
-def test_wide_twins_in_bfloat16_have_nearly_the_float32_gradient(native):
+def twins_gradients():
     twins = [relu_mlp(9, 1, [256, 200], norm=False) for _ in range(2)]
     weights = [weight for twin in twins for weight in twin.parameters()]
 
@@ -92,9 +91,19 @@ def test_wide_twins_in_bfloat16_have_nearly_the_float32_gradient(native):
         first, second = (twin(x) for twin in twins)
         return torch.autograd.grad((first - 1).square().mean() + second.exp().mean(), weights)
 
-    x = torch.randn(256, 9)
+    return gradients
+
+
+def test_like_products_of_wide_twins_are_taken_together():
+    fast = compiled(twins_gradients(), [torch.randn(256, 9)], False, "bfloat16")
+    # Each twin has two wide products forward, and three backward.
+    assert fast.__wrapped__.code.count("aten.bmm") == 5
+
+
+@pytest.mark.parametrize("native", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_wide_twins_in_bfloat16_have_nearly_the_float32_gradient(native):
+    gradients, x = twins_gradients(), torch.randn(256, 9)
     fast = compiled(gradients, [torch.randn(256, 9)], native, "bfloat16")
-    assert native or fast.__wrapped__.code.count("aten.bmm") == 5
     for found, expected in zip(fast(x), gradients(x), strict=True):
         assert (found - expected).norm() < 0.1 * expected.norm()
 

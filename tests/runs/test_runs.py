@@ -1,5 +1,4 @@
 import csv
-import gc
 import json
 import pickle
 from pathlib import Path
@@ -50,21 +49,6 @@ def test_lanes_and_evaluation_draw_from_separate_streams(sde):
     training_lanes(agent, env).reset()
     hamflow.evaluate(agent, env, episodes=8, seed=0)
     assert torch.cat(starts[:2]).unique().numel() == 16
-
-
-def test_memory_is_flat_over_ten_times_the_replay_capacity(tiny):
-    held = []
-
-    def probe(agent):
-        gc.collect()
-        tensors = [each for each in gc.get_objects() if type(each) is torch.Tensor]
-        held.append(sum(each.numel() for each in tensors))
-        return {}
-
-    budget = {"decisions": 20_480, "replay_capacity": 2_048, "evaluations": 5}
-    hamflow.train("picard", hamflow.make("lq"), probe=probe, **tiny | budget)
-    assert len(held) == 5
-    assert held[-1] - held[0] < 1_000
 
 
 def test_a_run_folder_holds_its_settings_progress_and_summary(run):

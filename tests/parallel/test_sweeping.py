@@ -5,9 +5,11 @@ import sys
 import time
 from functools import partial
 
+import gymnasium
 import numpy as np
 import psutil
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -59,7 +61,7 @@ def test_a_killed_worker_s_run_resumes_and_a_failure_spares_the_others(tmp_path,
 
 def test_the_workers_end_with_a_killed_sweep(tmp_path):
     code = (
-        "import pathlib, sys, time; from hamflow.training.jobs import completed;"
+        "import pathlib, sys, time; from hamflow.parallel.jobs import completed;"
         "list(completed({'a': lambda: (pathlib.Path('began').touch(), time.sleep(300))}))"
     )
     program = psutil.Popen([sys.executable, "-c", code], cwd=tmp_path, stderr=subprocess.DEVNULL)
@@ -156,3 +158,36 @@ def test_the_interval_is_scipy_s_percentile_bootstrap():
     middle = partial(stats.trim_mean, proportiontocut=0.25)
     expected = stats.bootstrap([scores], middle, method="percentile", random_state=0)
     assert ranking.interval(scores)[1:] == pytest.approx(expected.confidence_interval, abs=0.03)
+
+
+def test_a_sweep_is_refused_once_the_data_behind_its_arguments_has_changed(tmp_path, plant, sde):
+    def begin(env, **settings):
+        groups = groups_of("picard", env, [0], {}, settings)
+        for home in sweeping._homes(groups, tmp_path / "sweep").values():
+            (home / "seed-0").mkdir(exist_ok=True)
+            (home / "seed-0" / "config.json").touch()
+
+    def make_env():
+        return plant(gain=gain["value"])()
+
+    gain, log = {"value": np.ones(2)}, tmp_path / "log.csv"
+    equations = sde(
+        episode_duration=None, horizon=1.0, terminal_reward=lambda x: gain["value"][0] * x
+    )
+    log.write_text("t,x\n0,1\n")
+    sweeps = [partial(begin, make_env), partial(begin, equations), partial(begin, None, log=log)]
+    for each in 2 * sweeps:
+        each()
+    gain["value"] = np.array([2.0, 1.0])
+    log.write_text("t,x\n0,2\n")
+    for each in sweeps:
+        with pytest.raises(RunFolderError, match="has changed since"):
+            each()
+
+
+def test_workers_know_an_id_that_was_registered_at_run_time(tmp_path, tiny, monkeypatch):
+    spec = EnvSpec("Own-v0", lambda: gymnasium.make("Pendulum-v1", max_episode_steps=20))
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    own = {"reward_is": "rate", "discount_rate": 1.0, "seeds": [0], "compile": False}
+    (rank,) = hamflow.sweep("td3", "Own-v0", out=tmp_path, **own, **tiny)
+    assert np.isfinite(rank.score)
