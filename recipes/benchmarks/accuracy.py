@@ -1,4 +1,4 @@
-"""Measure the algorithms against exact solutions, and print the tables of docs/results.md.
+"""Measure the algorithms against exact solutions, for docs/results.md.
 
     python recipes/benchmarks/accuracy.py [STUDY ...]
 
@@ -9,6 +9,7 @@ It takes about 90 minutes on two cores, and resumes where it stopped. Defaults w
 import dataclasses
 import json
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from ledger import Ledger, Row, markdown
+from common.ledger import Ledger, Row, markdown
 
 import hamflow
 from hamflow import clocks
@@ -68,6 +69,14 @@ def with_defaults(
     seconds = time.perf_counter() - started
     judge = Judge(task_named(name, **options), agent.model.temperature)
     return judge.measure(agent) | {"rate_error": judge.rate_error(agent), "seconds": seconds}
+
+
+def ppo(name: str, seed: int) -> Row:
+    """The recipe's algorithm, which has no q to judge."""
+    torch.set_num_threads(1)
+    algorithm, started = runpy.run_path(RECIPE.with_name("ct_ppo.py"))["CTPPO"], time.perf_counter()
+    agent = hamflow.train(algorithm, name, seed=seed, decisions=300_000, progress=False)
+    return {"seconds": time.perf_counter() - started} | Judge(task_named(name), 0.0).measure(agent)
 
 
 def with_residual(name: str, seed: int) -> Row:
@@ -145,8 +154,8 @@ TASKS = {"double-well": "--env double-well"} | {
 ESTIMATES = {"plain": {"richardson": False}, "Richardson": {}, "generator": {"generator": True}}
 # Each study has its jobs, and how many run at once. The recipe takes both cores by itself.
 STUDIES = {
-    "main": ({f"seed {s}": partial(recipe, f"--seed {s}") for s in range(3, 6)}, 1),
-    "oscillator": ({f"seed {s}": partial(oscillator, s) for s in range(3, 6)}, 2),
+    "main": ({f"pendulum, seed {s}": partial(recipe, f"--seed {s}") for s in range(3, 6)}, 1),
+    "oscillator": ({f"oscillator, seed {s}": partial(oscillator, s) for s in range(3, 6)}, 2),
     "tasks": ({name: partial(recipe, f"{flags} --seed 3") for name, flags in TASKS.items()}, 1),
     "coarse": (
         {
@@ -188,6 +197,14 @@ STUDIES = {
         },
         2,
     ),
+    "ppo": (
+        {
+            f"{name}, seed {s}": partial(ppo, name, s)
+            for s in (3, 4, 5)
+            for name in ("pendulum", "lq")
+        },
+        2,
+    ),
     "finance": (
         {
             f"{name}, seed {seed}": partial(with_residual, name, seed)
@@ -217,6 +234,6 @@ def cell(column: str, figure: float) -> str:
 if __name__ == "__main__":
     for study in sys.argv[1:] or STUDIES:
         jobs, processes = STUDIES[study]
-        ledger = Ledger(f"accuracy-{study}")
+        ledger = Ledger(f"accuracy/{study}")
         ledger.run(jobs, processes)
         print(f"\n{markdown(ledger.rows(), study, cell)}\n")

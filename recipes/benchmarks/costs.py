@@ -1,4 +1,4 @@
-"""What each phase of a run costs, by algorithm, size and interface: a table of docs/speed.md.
+"""What each phase of a run costs, by algorithm, size and interface, for docs/results.md.
 
     python recipes/benchmarks/costs.py [--table] [PATTERN ...]
 
@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-from ledger import Ledger, Row, markdown
-from phases import timed_phases
+from common.ledger import Ledger, Row, markdown
+from common.phases import timed_phases
 
 import hamflow
 from hamflow import cli, training
@@ -42,7 +42,10 @@ def by_command(algorithm: str, **settings) -> None:
 
 
 def by_recipe(algorithm: str, states: int, out: str, **settings) -> None:
-    env, new_agent = hamflow.make("lq", states=states), partial(training.new_agent, **settings)
+    def new_agent(*arguments, standard=training.new_agent, **choices):
+        return standard(*arguments, **choices | settings | {"networks": None})
+
+    env = hamflow.make("lq", states=states)
     with (
         mock.patch("hamflow.make", return_value=env),
         mock.patch.object(training, "new_agent", new_agent),

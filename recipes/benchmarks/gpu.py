@@ -12,7 +12,7 @@ from functools import partial
 from unittest import mock
 
 import torch
-from ledger import Ledger, Row, markdown
+from common.ledger import Ledger, Row, markdown
 from torchrl.collectors import Collector
 
 import hamflow

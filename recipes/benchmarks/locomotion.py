@@ -1,4 +1,4 @@
-"""Train on DeepMind Control with irregular clocks, and print the tables of docs/locomotion.md.
+"""Train on DeepMind Control with irregular clocks, for docs/results.md.
 
     python recipes/benchmarks/locomotion.py [--table] [PATTERN ...]
 
@@ -17,7 +17,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import torch
-from ledger import Ledger, Row, markdown
+from common.ledger import Ledger, Row, markdown
 
 import hamflow
 from hamflow import clocks

@@ -1,4 +1,4 @@
-"""Learning from the logs of mediocre controllers: the first table of docs/logs.md.
+"""Learning from the logs of mediocre controllers, for docs/results.md.
 
     python recipes/benchmarks/logs.py [--table] [PATTERN ...]
 
@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from ledger import Ledger, Row, markdown
+from common.ledger import Ledger, Row, markdown
 
 import hamflow
 from hamflow.envs.catalogue import task_named

@@ -16,8 +16,8 @@ from statistics import median
 
 import numpy as np
 import torch
-from busy import Busy
-from ledger import markdown
+from common.busy import Busy
+from common.ledger import markdown
 from stable_baselines3 import DQN, SAC, TD3
 
 import hamflow

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 import torch
-from ledger import Ledger, Row, markdown
+from common.ledger import Ledger, Row, markdown
 
 import hamflow
 

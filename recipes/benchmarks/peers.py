@@ -1,4 +1,4 @@
-"""hamflow beside Stable-Baselines3, SBX and TorchRL's stock SAC: the tables of docs/speed.md.
+"""hamflow beside Stable-Baselines3, SBX and TorchRL's stock SAC, for docs/results.md.
 
     pip install ".[dm-control,peers]" && pip install --no-deps dm_control
     python recipes/benchmarks/peers.py [--table] [PATTERN ...]
@@ -19,8 +19,8 @@ from statistics import median
 import gymnasium
 import numpy as np
 import torch
-from ledger import Ledger, Row, markdown, processor_seconds
-from peer_agents import PEERS, Work
+from common.ledger import Ledger, Row, markdown, processor_seconds
+from common.peer_agents import PEERS, Work
 
 import hamflow
 from hamflow import keys

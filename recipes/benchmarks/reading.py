@@ -1,4 +1,4 @@
-"""The time and memory of `read_log`, beside pandas reading the same file: docs/logs.md.
+"""The time and memory of `read_log`, beside pandas reading the same file, for docs/results.md.
 
 python recipes/benchmarks/reading.py
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from ledger import markdown
+from common.ledger import markdown
 from pyarrow import csv, parquet
 
 from hamflow.tables import read_log

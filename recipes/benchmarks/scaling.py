@@ -1,4 +1,4 @@
-"""How collection and sweeps grow with lanes and with workers: the tables of docs/scale.md.
+"""How collection and sweeps grow with lanes and with workers, for docs/results.md.
 
     pip install ".[dm-control,ray]" && pip install --no-deps dm_control
     python recipes/benchmarks/scaling.py [--table] [PATTERN ...]
@@ -14,9 +14,9 @@ from pathlib import Path
 from statistics import fmean, median
 
 import torch
-from busy import Busy
-from ledger import Ledger, Row, markdown
-from phases import timed_phases
+from common.busy import Busy
+from common.ledger import Ledger, Row, markdown
+from common.phases import timed_phases
 
 import hamflow
 from hamflow.plumbing import cluster

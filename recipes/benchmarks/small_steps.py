@@ -1,4 +1,4 @@
-"""The small-step, high-noise study: the tables and the four figures of docs/small-steps.md.
+"""The small-step, high-noise study, for docs/results.md.
 
     python recipes/benchmarks/small_steps.py [--table] [PATTERN ...]
 
@@ -12,9 +12,9 @@ from functools import partial
 from statistics import fmean, median
 
 import numpy as np
-import plotting
 import torch
-from ledger import Ledger, Row, markdown, processor_seconds
+from common.ledger import Ledger, Row, markdown, processor_seconds
+from studies import plotting
 from torchrl.objectives import SoftUpdate
 
 import hamflow

@@ -24,9 +24,9 @@ from statistics import fmean
 import gymnasium
 import numpy as np
 import torch
-from ledger import Job, Ledger, Row, processor_seconds
-from suite_rivals import best_constant, ppo
+from common.ledger import Job, Ledger, Row, processor_seconds
 from suite_tasks import TASKS, Task
+from suite_tasks.rivals import best_constant, ppo
 
 import hamflow
 

@@ -1,4 +1,4 @@
-"""Trading the synthetic market, beside its best policy: the table of docs/trading.md.
+"""Trading the synthetic market, beside its best policy, for docs/results.md.
 
     python recipes/benchmarks/trading.py [--table] [PATTERN ...]
 
@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from ledger import Ledger, Row, markdown
+from common.ledger import Ledger, Row, markdown
 
 import hamflow
 from hamflow.envs.trading.backtesting import trade_through

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from ledger import processor_seconds
+from common.ledger import processor_seconds
 from mujoco.batch import Batch
 from torchrl.collectors import Collector
 

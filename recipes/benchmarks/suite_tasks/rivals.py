@@ -8,7 +8,8 @@ import gymnasium
 import numpy as np
 import scipy.optimize
 import torch
-from ledger import Row, processor_seconds
+from common.ledger import Row, processor_seconds
+
 from suite_tasks import Task
 
 PPO_SECONDS = 60

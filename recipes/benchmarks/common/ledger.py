@@ -22,7 +22,7 @@ class Ledger:
     """One line of JSON for each named job. Delete a line, or the file, to measure again."""
 
     def __init__(self, name: str) -> None:
-        self.path = Path(__file__).parent / "results" / f"{name}.jsonl"
+        self.path = Path(__file__).parents[1] / "results" / f"{name}.jsonl"
         self.path.parent.mkdir(exist_ok=True)
         self.path.touch()
 

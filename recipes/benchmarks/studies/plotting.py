@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 from numpy.typing import ArrayLike
 
-FIGURES = Path(__file__).resolve().parents[2] / "docs" / "figures"
+FIGURES = Path(__file__).resolve().parents[3] / "docs" / "figures"
 EXPECTED = {"color": "black", "linestyle": "--", "linewidth": 0.9, "zorder": 3}
 """The style of a line that comes from a closed form or a reference solver."""
 
