@@ -6,9 +6,9 @@
 `learn` shows how the parts fit together. Copy this file and change it.
 """
 
+from pathlib import Path
 from typing import Any, Literal
 
-import Path
 import tyro
 from torch import nn
 from torchrl.collectors import Collector

@@ -1,10 +1,13 @@
 """The algorithms, each a settings dataclass that builds its networks, its replay and its loss."""
 
+import inspect
+
 from hamflow.algorithms.ct_ddpg import CTDDPG
 from hamflow.algorithms.ct_sac import CTSAC
 from hamflow.algorithms.ct_td3 import CTTD3
 from hamflow.algorithms.picard import Picard
 from hamflow.algorithms.q_learning import QLearning
+from hamflow.algorithms.settings.actor import box_of
 from hamflow.algorithms.settings.base import Settings, variant
 from hamflow.algorithms.settings.system import System
 from hamflow.errors import SettingError, require_known
@@ -56,6 +59,11 @@ def kind_of(algorithm: Algorithm) -> type[Settings]:
         raise SettingError(
             f"The algorithm is {algorithm!r}. Pass a name, or a subclass of"
             " hamflow.algorithms.Settings."
+        )
+    if inspect.get_annotations(algorithm) and "__dataclass_fields__" not in vars(algorithm):
+        raise SettingError(
+            f"{algorithm.__name__} has fields, but is no dataclass. Decorate it with"
+            " @dataclass(frozen=True, kw_only=True)."
         )
     if algorithm.__abstractmethods__:
         missing = ", ".join(sorted(algorithm.__abstractmethods__))

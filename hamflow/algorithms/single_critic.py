@@ -8,10 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from hamflow.algorithms.settings.actor import WithActor, box_of
 from hamflow.algorithms.settings.base import BRISK_POLYAK_RATE
 from hamflow.algorithms.settings.fields import (
-    BatchSize,
     Depth,
     NonNegative,
-    Positive,
     PositiveShare,
     Role,
     between,
@@ -30,11 +28,8 @@ from hamflow.objectives.single_critic import SingleCriticLoss, Target, require_t
 class SingleCritic(WithActor):
     """An actor, and one critic that carries Q = V/c + q."""
 
-    batch_size: BatchSize = 256
-    learning_rate: Positive = 1e-3
     depth: Depth = 2
     precision: Literal["float32", "mixed", "bfloat16"] = "bfloat16"
-    decisions_per_update: Positive = 50.0
     reference_time: Annotated[NonNegative, Role.BUILT_IN] = 0.0
     """c, in time units. By default the response time, and at least the mean duration."""
     target: Target = "flow"

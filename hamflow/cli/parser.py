@@ -132,7 +132,10 @@ def parse(arguments: list[str]) -> Callable[[], int | None]:
 
 
 def _with_several_values(flag: Callable[..., Any], name: str, **options: Any) -> None:
-    if "nargs" not in options and "action" not in options:
+    if options.pop("action", None):
+        flag(f"--no-{name[2:]}", dest=name[2:].replace("-", "_"), action="store_false")
+        options |= {"nargs": "?", "const": True, "type": value_of}
+    elif "nargs" not in options:
         options |= {"nargs": "+"} | ({"type": value_of} if "type" in options else {})
     flag(*dict.fromkeys([name, f"--{name[2:].replace('-', '_')}"]), **options)
 
@@ -140,6 +143,7 @@ def _with_several_values(flag: Callable[..., Any], name: str, **options: Any) ->
 def _training_flags(flag: Callable[..., Any]) -> None:
     flag("--env", help="a task such as pendulum or cheetah-run, or module:function")
     flag("--log", metavar="FILE", help="in place of --env, a CSV or Parquet log")
+    flag("--discount-rate", type=float, help="per unit of time")
     flag("--preset", help="robot or paper")
     flag("--config", metavar="FILE", help="a TOML file of settings; flags win")
     flag("--logger", help="tensorboard or wandb")

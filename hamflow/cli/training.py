@@ -31,7 +31,7 @@ def train(start: str | None, words: list[str], usage: str, others: list[str], **
     from hamflow.algorithms import ALGORITHMS, kind_of
     from hamflow.runs import run_folder
 
-    again = _again({"algorithm": start} | flags)
+    again = _again(flags if Path(start).is_dir() else flags | {"algorithm": start})
     code = own_code(flags.pop("networks", None), flags.pop("algorithm", None))
     first: Any
     if start not in ALGORITHMS and Path(start).is_dir():
@@ -80,7 +80,8 @@ def _describe(start: str, flags: dict[str, Any]) -> None:
     from hamflow.training.defaults import starting_settings
 
     is_run = start not in ALGORITHMS and Path(start).is_dir()
-    kind = type(hamflow.load(start).settings) if is_run else kind_of(_algorithm(start))
+    code = own_code(flags.get("networks"), flags.get("algorithm"))
+    kind = type(hamflow.load(start, **code).settings) if is_run else kind_of(_algorithm(start))
     shown = {}
     if ":" not in (name := flags.get("env", ":")) and "reward_is" not in flags:
         shown = starting_settings(kind, hamflow.make(name), flags.get("preset"), {})

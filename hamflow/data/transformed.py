@@ -22,53 +22,59 @@ MARKED = (
     keys.MIDPOINT_REWARD,
     keys.REWARD_RATE,
 )
+PRIME = 2**24 - 3
 
 
 def fingerprint(entries: Mapping[str, Tensor]) -> Tensor:
-    """One number for each of `MARKED`."""
-    columns = (entries[key] for key in MARKED)
-    return torch.cat([x if x.shape[-1] == 1 else x.sum(-1, keepdim=True) for x in columns], -1)
+    """For each of `MARKED`, a hash of its bits. It is 0 for zeros, and exact in float32."""
+    hashes = []
+    for key in MARKED:
+        bits = entries[key].float().view(torch.int32)
+        if (size := bits.shape[-1]) > 1:
+            bits = (bits * torch.arange(1, 1 + size, device=bits.device)).sum(-1, keepdim=True)
+        hashes.append(bits)
+    return (torch.cat(hashes, -1) % PRIME).float()
 
 
 def consistent(
     after: TensorDictBase, *, extrapolates: bool = False, names: Any = None
 ) -> TensorDictBase:
-    """The entries under "next", with what is still in the old units marked as absent.
+    """The entries under "next", with those that are still in the old units marked as absent.
 
-    Where a loss `extrapolates`, it needs those, and they are refused. `names` are its keys.
+    Where a loss `extrapolates`, it is refused if that leaves few midpoints. `names` are its keys.
     """
     if (before := after.get(keys.FINGERPRINT, None)) is None:
         return after
+    after = after.exclude(keys.FINGERPRINT)
     own = {
         key: getattr(names, key, key) for key in (*MARKED, keys.DURATION, keys.MIDPOINT_DURATION)
     }
-    old = dict(zip(MARKED, before.split(1, -1), strict=True))
-    now = fingerprint({key: after.get(own[key], old[key]) for key in MARKED})
-    # Sums round differently in another order, so changes count against the size of their column.
-    change, size = (x.abs().reshape(-1, len(MARKED)).amax(0) for x in (now - before, before))
-    kept = dict(zip(MARKED, (change <= 1e-4 * size).tolist(), strict=True))
-    stale = [
-        key
-        for first, others in ((MARKED[0], MARKED[1:2]), (MARKED[2], MARKED[3:]))
-        for key in others
-        if not kept[first] and kept[key] and old[key].any()
-    ]
-    after = after.exclude(keys.FINGERPRINT)
-    if keys.DRIFT in after and not (kept[keys.OBSERVATION] and kept[keys.REWARD]):
+    nothing = torch.zeros_like(before[..., :1])
+    now = fingerprint({key: after.get(own[key], nothing) for key in MARKED})
+    if (is_same := now == before).all():
+        return after
+    if keys.DRIFT in after and not is_same[..., [0, 2]].all():
         raise SettingError(
             "A transform changed the observation or the reward, and the exact generator cannot"
             " follow it. Write that change into the equations, or leave generator out."
         )
-    if {keys.MIDPOINT, keys.MIDPOINT_REWARD} & set(stale):
-        if extrapolates:
-            raise SettingError(
-                f"A transform changed the observation or the reward, and left {stale} in the old"
-                " units. Add those to its in_keys, or pass richardson=False."
-            )
-        stale += [keys.MIDPOINT_DURATION, keys.MIDPOINT_REWARD]
+    # Each entry should have changed wherever its observation or its reward did.
+    is_stale = is_same & ~is_same[..., [0, 0, 2, 2, 2, 2]] & (before != 0)
+    stale = dict(zip(MARKED, is_stale.split(1, -1), strict=True))
+    no_midpoint = stale[keys.MIDPOINT] | stale[keys.MIDPOINT_REWARD]
+    if extrapolates and own[keys.MIDPOINT] in after and no_midpoint.float().mean() > 0.1:
+        raise SettingError(
+            f"A transform changed the observation or the reward, and left"
+            f" {[key for key in MARKED if stale[key].any()]} in the old units. If it is linear, add"
+            " those to its in_keys. Otherwise pass richardson=False."
+        )
     rate = after.get(own[keys.REWARD]) / after.get(own[keys.DURATION])
-    for key in set(stale) - {keys.MIDPOINT}:
-        after.set(own[key], rate if key == keys.REWARD_RATE else torch.zeros_like(rate))
-    if keys.MIDPOINT in stale:
-        after.set(own[keys.MIDPOINT], after.get(own[keys.OBSERVATION]))
+    for key, rows, value in (
+        (keys.LUMP, stale[keys.LUMP], 0.0),
+        (keys.REWARD_RATE, stale[keys.REWARD_RATE], rate),
+        (keys.MIDPOINT_DURATION, no_midpoint, 0.0),
+        (keys.MIDPOINT_REWARD, no_midpoint, 0.0),
+    ):
+        if own[key] in after:
+            after.set(own[key], torch.where(rows, value, after.get(own[key])))
     return after

@@ -6,10 +6,12 @@ import inspect
 import json
 import sys
 import zlib
+from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import gymnasium
@@ -82,8 +84,8 @@ def contents(name: str, value: Any) -> int:
     if name in ("log", "prices") and isinstance(value, str | Path):
         with suppress(OSError), Path(value).expanduser().open("rb") as file:
             return zlib.crc32(hashlib.file_digest(file, "sha256").digest())
-    if is_log(value) or isinstance(value, int | float):
-        # The request already tells all.
+    if is_log(value) or name == "callback":
+        # The request has the first one's checksum, and the second only watches.
         return 0
     if name == "env" and isinstance(value, str):
         value = named_object(value) if ":" in value else partial(registered, value)
@@ -108,19 +110,16 @@ def _parts(value: Any) -> Iterable[Any]:
         spec = value.func is registered and gymnasium.registry.get(value.args[0])
         return [spec] if spec else [value.func, value.args, value.keywords]
     if inspect.isfunction(value):
-        reads = inspect.getclosurevars(value)
-        own = reads.globals if _is_users(value) else {}
-        return [
-            reads.nonlocals,
-            dict(sorted(own.items())),
-            value.__defaults__,
-            value.__kwdefaults__,
-        ]
-    if inspect.ismethod(value):
-        return [value.__self__, value.__func__]
+        names = sorted(_names(value.__code__))
+        reads = list(inspect.getclosurevars(value).nonlocals.values())
+        known = value.__globals__ if _is_users(value) else {}
+        reads += [known[name] for name in names if name in known]
+        return [*(_used(each, names) for each in reads), value.__defaults__, value.__kwdefaults__]
+    if inspect.isroutine(value) or isinstance(value, property):
+        return [getattr(value, name, None) for name in ("__self__", "__func__", "fget")]
     if isinstance(value, type):
         members = (each for base in value.__mro__ if _is_users(base) for each in vars(base).items())
-        return [x for name, x in members if not name.startswith("__") or inspect.isfunction(x)]
+        return [x for name, x in members if name in ("__init__", "__call__") or name[:2] != "__"]
     if isinstance(value, Mapping | list | tuple):
         return value.items() if isinstance(value, Mapping) else value
     if isinstance(value, torch.nn.Module):
@@ -128,13 +127,30 @@ def _parts(value: Any) -> Iterable[Any]:
     if hasattr(type(value), "__array__"):
         array = np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
         return array.tolist() if array.dtype == object else [zlib.crc32(array.tobytes())]
-    is_record = dataclasses.is_dataclass(value) or type(value).__name__.endswith("Namespace")
-    return [type(value), getattr(value, "__dict__", None)] if is_record or _is_users(value) else []
+    is_record = dataclasses.is_dataclass(value) or isinstance(value, Namespace | SimpleNamespace)
+    return (
+        [type(value), getattr(value, "__dict__", None)]
+        if is_record or _is_users(type(value))
+        else []
+    )
+
+
+def _names(code: CodeType) -> set[str]:
+    """The globals and attributes that a function names, with those of the functions in it."""
+    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _used(value: Any, names: list[str]) -> Any:
+    """Of a user's module or their parsed flags, only what a function with these `names` reads."""
+    if isinstance(value, Namespace) or (inspect.ismodule(value) and _is_users(value)):
+        return [vars(value)[name] for name in names if name in vars(value)]
+    return value
 
 
 def _is_users(code: Any) -> bool:
     """Whether it is defined outside hamflow, Python and the installed packages."""
-    module = str(getattr(code, "__module__", "builtins"))
+    module = code.__name__ if inspect.ismodule(code) else str(getattr(code, "__module__", "sys"))
     if module.partition(".")[0] in {"hamflow", *sys.stdlib_module_names} - {"__main__"}:
         return False
     return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))

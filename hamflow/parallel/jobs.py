@@ -93,6 +93,9 @@ class _Local:
             worker = self._idle.pop()
         except IndexError:
             self._all.append(worker := Worker(lambda: operator.call, forks=False))
+        if self.is_closed:
+            # It was closed while this one started.
+            stop([worker])
         worker.send("__call__", portable(job))
         try:
             return worker.result()

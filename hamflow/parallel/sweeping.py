@@ -117,7 +117,8 @@ def _homes(groups: list[Group], out: Path) -> dict[Group, Path]:
             if stale := [name for name in then if then[name] != group.contents.get(name)]:
                 raise RunFolderError(
                     f"The data behind {', '.join(stale)} has changed since the runs in {home}: a"
-                    " file, or a value that your code reads. Restore it, or choose a new folder."
+                    " file, or a value that your code reads. Restore it, or choose a new folder. If"
+                    f" it cannot matter to the results, delete their {CONTENTS}."
                 )
         homes[group] = home
     for group, home in homes.items():

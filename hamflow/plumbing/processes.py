@@ -64,9 +64,12 @@ class Worker:
         """Wait for the call. Errors that are not hamflow's own come as a `WorkerError`."""
         try:
             while not self._pipe.poll(PATIENCE):
+                # A child of the worker's may keep its end of the pipe open.
+                if not self._process.is_alive():
+                    raise EOFError
                 if interruption.is_pending():
                     raise WorkerError("A worker process hung, and was ended by the signal to stop.")
-            answer = self._pipe.recv()
+            answer = cloudpickle.loads(self._pipe.recv_bytes())
         except (EOFError, OSError) as error:
             raise WorkerDiedError(
                 "A worker process has died, perhaps for lack of memory. Free some, or run its work"
@@ -124,12 +127,13 @@ def _serve(build: Callable[[], Any], pipe: Connection, parent: int, is_tied: boo
         while request := pipe.recv():
             try:
                 served = build() if served is None else served
-                answer = getattr(served, request[0])(*request[1])
+                answer = cloudpickle.dumps(getattr(served, request[0])(*request[1]))
             except HamflowError as error:
-                answer = error
+                answer = cloudpickle.dumps(error)
             except Exception:
-                answer = WorkerError(f"A worker process failed:\n{traceback.format_exc()}")
-            pipe.send(answer)
+                failure = WorkerError(f"A worker process failed:\n{traceback.format_exc()}")
+                answer = cloudpickle.dumps(failure)
+            pipe.send_bytes(answer)
     if hasattr(served, "close"):
         served.close()  # type: ignore[union-attr]
 

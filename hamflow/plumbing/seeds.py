@@ -8,6 +8,10 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from hamflow.errors import SettingError
+
+LONGEST_WAIT = 5.0
+"""The seconds for which another thread may be about to finish, as when it loads an agent."""
 _locks: dict[int, threading.RLock] = {}
 """One for each process, because a fork may be made while another thread holds it."""
 
@@ -41,9 +45,17 @@ def forked() -> Iterator[None]:
 
 @contextmanager
 def exclusively() -> Iterator[None]:
-    """Make other threads wait. All share torch's global generators and its count of threads."""
-    with _locks.setdefault(os.getpid(), threading.RLock()):
+    """Keep other threads from torch's global generators, which all of them share."""
+    lock = _locks.setdefault(os.getpid(), threading.RLock())
+    if not lock.acquire(timeout=LONGEST_WAIT):
+        raise SettingError(
+            "Another thread is training, and this would change the random numbers that it draws."
+            " Wait for it, or use processes, as hamflow.sweep does."
+        )
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def generators() -> list[torch.Generator]:

@@ -6,22 +6,19 @@ from functools import cache
 
 import torch
 
-from hamflow.plumbing.seeds import exclusively
-
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
     """Run torch on `count` threads, and then on as many as before."""
-    with exclusively():
-        before = torch.get_num_threads()
+    before = torch.get_num_threads()
+    if count != before:
+        torch.set_num_threads(count)
+    _keep_working_memory()
+    try:
+        yield
+    finally:
         if count != before:
-            torch.set_num_threads(count)
-        _keep_working_memory()
-        try:
-            yield
-        finally:
-            if count != before:
-                torch.set_num_threads(before)
+            torch.set_num_threads(before)
 
 
 @torch.inference_mode(False)

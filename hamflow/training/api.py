@@ -10,6 +10,7 @@ from hamflow.algorithms import Algorithm, Settings
 from hamflow.envs.opening import EnvLike
 from hamflow.errors import RunFolderError, SettingError
 from hamflow.modules.custom import NetworksLike
+from hamflow.plumbing import seeds
 from hamflow.plumbing.cluster import LOCAL
 from hamflow.runs import run_folder
 from hamflow.runs.environments import reading_options
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from hamflow.tables import Log
 
 
+@seeds.exclusively()
 def train(
     algorithm: Algorithm | Agent,
     env: "EnvLike | Log | None" = None,
@@ -79,6 +81,7 @@ def train(
     return _fit(agent, source, place, ray, out=out, **watchers)
 
 
+@seeds.exclusively()
 def resume(
     folder: str | Path,
     env: "EnvLike | Log | None" = None,

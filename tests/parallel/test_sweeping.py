@@ -1,8 +1,10 @@
+import argparse
 import csv
 import json
 import subprocess
 import sys
 import time
+import types
 from functools import partial
 
 import gymnasium
@@ -18,6 +20,7 @@ import hamflow
 from hamflow.cli import main
 from hamflow.errors import RunFolderError, SettingError, WorkerError
 from hamflow.parallel import sweeping
+from hamflow.parallel.identity import contents
 from hamflow.parallel.plan import groups_of
 from hamflow.report import ranking
 
@@ -191,3 +194,24 @@ def test_workers_know_an_id_that_was_registered_at_run_time(tmp_path, tiny, monk
     own = {"reward_is": "rate", "discount_rate": 1.0, "seeds": [0], "compile": False}
     (rank,) = hamflow.sweep("td3", "Own-v0", out=tmp_path, **own, **tiny)
     assert np.isfinite(rank.score)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "def make(): return config.MASS",
+        "def make(): return lambda: MASS",
+        "def make(): return flags.mass",
+        "class make:\n size: int = 1\n @property\n def mass(self): return MASS",
+        "class make:\n @staticmethod\n def mass(): return MASS",
+    ],
+)
+def test_the_values_that_code_reads_count_and_nothing_else_does(reader):
+    def checksum(mass, other):
+        (config := types.ModuleType("config")).MASS = mass
+        flags = argparse.Namespace(mass=mass, workers=other)
+        names = {"__name__": "__own__", "config": config, "flags": flags, "MASS": mass, "X": other}
+        exec("\n" * other + reader, names)
+        return contents("env", names["make"])
+
+    assert checksum(1.0, 1) == checksum(1.0, 2) != checksum(3.0, 1)

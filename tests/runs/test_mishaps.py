@@ -9,11 +9,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
 
 import hamflow
 from hamflow.cli import main
-from hamflow.errors import RunFolderError
+from hamflow.errors import RunFolderError, SettingError
+from hamflow.plumbing import seeds
 from hamflow.runs.run_folder import STATE, WEIGHTS, read_progress, read_status
 
 QUICK = {"decisions": 512, "lanes": 4, "updates": 8, "batch_size": 32, "evaluations": 4}
@@ -43,14 +43,22 @@ def test_files_get_the_usual_permissions(tmp_path):
     }
 
 
-def test_trainings_in_two_threads_give_their_seeded_results():
-    def weights(seed):
-        agent = train(seed=seed, compile=None)
-        return torch.nn.utils.parameters_to_vector(agent.model.parameters())
+def test_a_second_thread_is_refused_and_leaves_a_run_its_seeded_result(monkeypatch):
+    def meanwhile(agent, row):
+        with ThreadPoolExecutor(1) as pool, pytest.raises(SettingError, match="Another thread"):
+            pool.submit(train, seed=2).result()
 
+    monkeypatch.setattr(seeds, "LONGEST_WAIT", 0.01)
+    assert train(callback=meanwhile).value([1.0]) == train().value([1.0])
+
+
+def test_a_thread_waits_for_a_run_that_is_about_to_end(monkeypatch):
+    def value(seed):
+        return train(seed=seed, compile=None).value([1.0])
+
+    monkeypatch.setattr(seeds, "LONGEST_WAIT", 600)
     with ThreadPoolExecutor(2) as pool:
-        together = list(pool.map(weights, (1, 2)))
-    assert all(map(torch.equal, together, map(weights, (1, 2)), strict=True))
+        assert list(pool.map(value, (1, 2))) == [value(1), value(2)]
 
 
 def test_help_reaches_a_pipe_that_has_no_greek():

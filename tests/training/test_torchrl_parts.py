@@ -26,6 +26,7 @@ from torchrl.objectives import LossModule
 import hamflow
 from hamflow.algorithms import Picard
 from hamflow.cli import main
+from hamflow.data.transformed import consistent
 from hamflow.errors import SettingError
 from hamflow.evaluation.accuracy import Judge
 from hamflow.modules.custom import TorchRLModel
@@ -251,3 +252,29 @@ def test_the_commands_take_an_algorithm_from_outside(tmp_path, monkeypatch):
     assert main(["export", "run", "policy.pt2", "--algorithm", name]) == 0
     assert main(["sweep", name, *small, "--seeds", "0", "--out", "sweep"]) == 0
     assert Path("sweep/CTPPO,lq/seed-0/summary.json").exists()
+
+
+def test_a_shift_that_leaves_the_sum_alone_is_seen_and_a_rare_clip_costs_only_its_rows():
+    shift = ObservationNorm(torch.tensor([1.0, -1.0, 0.0]), 1.0, in_keys=["observation"])
+    after = TransformedEnv(hamflow.make("pendulum"), shift).rollout(3)["next"]
+    with pytest.raises(SettingError, match="in the old units"):
+        consistent(after, extrapolates=True)
+
+    after = hamflow.make("lq").rollout(3)["next"]
+    is_clipped = after["reward"] < (least := after["reward"].quantile(0.05))
+    kept = consistent(after.set("reward", after["reward"].clamp(min=least)), extrapolates=True)
+    assert torch.equal(kept["midpoint_duration"] == 0, is_clipped)
+
+
+@pytest.mark.parametrize(("keys", "horizon"), [([], 1.0), (["observation"], None)])
+def test_a_horizon_passes_through_transforms_that_leave_the_time_alone(keys, horizon):
+    change = ObservationNorm(0.0, 2.0, in_keys=keys) if keys else RewardScaling(0.0, 2.0)
+    agent = new_agent("picard", TransformedEnv(hamflow.make("lq", horizon=1.0), change))
+    assert agent.system.scales.horizon == horizon
+    assert agent.system.scales.lookahead == pytest.approx(1 / 1.8, rel=1e-3)
+
+
+@pytest.mark.parametrize("change", [{"clip": "0,2"}, {"learning_rate": -1}, {"steps": 1.5}])
+def test_the_settings_of_an_algorithm_from_outside_are_checked(change):
+    with pytest.raises(SettingError, match=next(iter(change))):
+        hamflow.train(runpy.run_path(str(PPO_FILE))["CTPPO"], "lq", **change)

@@ -58,9 +58,9 @@ class Settings(RunOptions, NetworkOptions, ABC):
 
     discount_rate: Annotated[NonNegative, Role.BUILT_IN]
     """β, per unit of time. Built-in tasks bring their own."""
-    batch_size: BatchSize = 1_024
+    batch_size: BatchSize = 256
     """Transitions in each update."""
-    learning_rate: Positive = 1e-2
+    learning_rate: Positive = 1e-3
     """Adam's peak rate."""
     weight_decay: NonNegative = 0.0
     """How much weight matrices shrink at each update, as a share of the learning rate."""
@@ -76,14 +76,15 @@ class Settings(RunOptions, NetworkOptions, ABC):
     """In time units. A shorter hold is joined to those after it, for a multi-step target. That
     finds a good policy sooner, but V and q then take on some of the exploration. "auto" makes
     windows last about the response time, where they apply: not with `richardson`."""
-    richardson: Annotated[bool | None, Role.BUILT_IN, Role.NEEDS_AN_ENV] = True
+    richardson: Annotated[bool | None, Role.BUILT_IN, Role.NEEDS_AN_ENV] = False
     """Correct V and q towards continuous time, wherever a hold has a midpoint."""
     allow_unstable: bool = False
     """Accept an effective flow step above the mean duration."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            check(field.name, getattr(self, field.name), hints(type(self))[field.name])
+            if (value := getattr(self, field.name)) is not field.default:
+                check(field.name, value, hints(type(self))[field.name])
         super().__post_init__()
 
     @classmethod
@@ -189,7 +190,9 @@ class Settings(RunOptions, NetworkOptions, ABC):
         if self.window == "auto":
             return 0.0 if obstacle else self._usual_window(system)
         if self.window and obstacle:
-            raise SettingError(f"window is {self.window}, but {obstacle}. Pass window=0.")
+            raise SettingError(
+                f"window is {self.window}, but {obstacle}. Pass window=0, or change that."
+            )
         if self.window > 10 * (lookahead := system.scales.lookahead):
             raise SettingError(
                 f"window is {self.window}, but rewards matter for only {lookahead:.3g}"

@@ -47,7 +47,12 @@ NumberOrAuto = Annotated[float | Literal["auto"], _require_number_or_auto]
 
 @cache
 def hints(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind, include_extras=True)
+    """The types of its fields. One that is declared again as a plain number keeps its checks."""
+    inherited = {name: hint for base in kind.__bases__ for name, hint in hints(base).items()}
+    return {
+        name: inherited.get(name, hint) if hint in (int, float) else hint
+        for name, hint in get_type_hints(kind, include_extras=True).items()
+    }
 
 
 def parts(hint: Any) -> list[Any]:
@@ -65,6 +70,8 @@ def check(name: str, value: Any, hint: Any) -> None:
         return
     for rule in rules:
         rule(name, value)
+    if hint in (int, float) and not isinstance(value, int | hint):
+        raise SettingError(f"{name} is {value!r}. Pass a {'whole ' * (hint is int)}number.")
     if bool in found and value not in (True, False):
         raise SettingError(f"{name} is {value!r}. Pass True or False.")
     if found and all(isinstance(part, str | Role) for part in found):

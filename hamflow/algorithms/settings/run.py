@@ -23,7 +23,7 @@ class RunOptions:
     update_ramp: Annotated[NonNegative, Role.OF_ONE_RUN, Role.NEEDS_AN_ENV] = 0.0
     """0 spreads the updates evenly over the decisions. At 1 their pace grows in proportion to the
     data, so that a run spends little time on the few transitions that it starts with."""
-    decisions_per_update: Positive = 384.0
+    decisions_per_update: Positive = 50.0
     """Sets the number of updates, unless that is given."""
     warmup: Annotated[Count, Role.OF_ONE_RUN, Role.NEEDS_AN_ENV] = 0
     """Uniform decisions taken before the first update. They are as correlated as exploration."""

@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any, Literal
 
 import gymnasium
+import torch
 from torchrl.envs import EnvBase
 
 from hamflow import clocks, keys
@@ -15,6 +17,7 @@ from hamflow.envs.custom.simulator import OwnSimulator
 from hamflow.envs.custom.torchrl_copies import TorchRLCopies
 from hamflow.envs.timed import Origin, TimedEnv
 from hamflow.errors import SettingError, require_count, require_positive
+from hamflow.plumbing import seeds
 
 MOST_LANES = 4_096
 USUAL_DECISIONS = 300_000
@@ -71,6 +74,7 @@ def from_torchrl(
     return _wrap(TorchRLCopies, make_env, reward_is, dt, episode_duration, lanes, processes, seed)
 
 
+@seeds.seeded(0, "copies")
 def copies_of(env: EnvBase) -> TimedEnv:
     """Deep copies of a TorchRL environment that has the keys that the losses read."""
     if missing := [
@@ -90,7 +94,16 @@ def copies_of(env: EnvBase) -> TimedEnv:
                 " Pass hamflow.from_torchrl(make_env, reward_is='amount') as env."
             ) from error
 
-    return _wrap(partial(TorchRLCopies, timed=True), make_env, "amount", None, None, 64, 0, 0)
+    copies = _wrap(partial(TorchRLCopies, timed=True), make_env, "amount", None, None, 64, 0, 0)
+    if isinstance(base := getattr(env, "base_env", None), TimedEnv):
+        if "discount_rate" in base.origin.defaults:
+            copies.origin.defaults["discount_rate"] = base.origin.defaults["discount_rate"]
+        # A horizon needs the elapsed time as the last observation, which a transform may change.
+        with closing(copies.spawn(2, 0)) as trial:
+            after = trial.rollout(2, break_when_any_done=False).get("next")
+        if torch.allclose(after[keys.OBSERVATION][..., -1:], after[keys.DURATION].cumsum(1)):
+            copies.simulator.horizon = base.simulator.horizon
+    return copies
 
 
 def _wrap(

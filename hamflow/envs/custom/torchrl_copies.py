@@ -134,6 +134,8 @@ class TorchRLCopies(Copies):
         if self._is_timed:
             reward = reward - info.get("lump", 0)
             info["midpoint_dt"] = entries.get(keys.MIDPOINT_DURATION, 0.0)
+            if not info["midpoint_dt"]:
+                info.pop("midpoint", None)
         truncated = bool(entries[keys.DONE]) and not terminated
         return self._observation(entries), reward, terminated, truncated, info
 

@@ -37,7 +37,7 @@ class FirstLayers(Decoupled):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FirstCTDDPG(FirstLayers, CTDDPG):
+class FirstCTDDPG(CTDDPG, FirstLayers):
     """A stored `ct_ddpg`."""
 
 
@@ -49,7 +49,7 @@ class FirstDAU(FirstCTDDPG):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FirstQLearning(FirstLayers, QLearning):
+class FirstQLearning(QLearning, FirstLayers):
     """A stored `q_learning`."""
 
 
