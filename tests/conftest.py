@@ -15,6 +15,7 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 TINY = {"decisions": 4_096, "lanes": 32, "updates": 40, "batch_size": 64, "evaluations": 2}
+TINY |= {"compile": False}
 
 
 @pytest.fixture(autouse=True)

@@ -16,12 +16,12 @@ from hamflow.training.sources.lanes import Lanes
 
 ROOT = Path(__file__).parents[1]
 TINY = ["--decisions", "2048", "--updates", "10", "--batch-size", "32", "--evaluations", "1"]
+TINY += ["--no-compile"]
 
 
 def test_the_recipe_and_the_command_do_the_same_job(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(
-        comparison, "compare", partial(comparison.compare, updates=100, evaluations=2)
-    )
+    brief = {"updates": 40, "evaluations": 2, "compile": False}
+    monkeypatch.setattr(comparison, "compare", partial(comparison.compare, **brief))
     flags = ["--env", "lq", "--decisions", "20000", "--seed", "1", "--out"]
     summaries = []
     for name, program in (("hamflow", ["compare"]), ("recipe", [])):
@@ -35,6 +35,23 @@ def test_the_recipe_and_the_command_do_the_same_job(tmp_path, monkeypatch, capsy
         assert (tmp_path / name / "comparison.png").read_bytes().startswith(b"\x89PNG")
         summaries.append([summary["hard"], summary["soft"]])
     assert summaries[0] == summaries[1]
+
+
+def test_the_recipe_takes_a_user_s_environment_and_a_flow_step_apart_from_the_holds(
+    plant, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "own", SimpleNamespace(Plant=plant()))
+    brief = {"updates": 10, "evaluations": 1, "compile": False}
+    monkeypatch.setattr(hamflow.training, "new_agent", partial(hamflow.training.new_agent, **brief))
+    recipe = runpy.run_path(str(ROOT / "recipes" / "picard_soft.py"))
+    shared = {"decisions": 2_048, "discount_rate": 0.5, "flow_step": 0.3}
+    recipe["main"]("own:Plant", reward_is="rate", out=tmp_path / "own", **shared)
+    recipe["main"]("lq", holds=(0.2, 0.2), out=tmp_path / "lq", **shared)
+    agents = [hamflow.load(tmp_path / name, recipe["layers"]) for name in ("own", "lq")]
+    assert [agent.settings.flow_step for agent in agents] == [0.3, 0.3]
+    assert [agent.system.scales.mean_duration for agent in agents] == pytest.approx(
+        [0.06, 0.2], rel=0.05
+    )
 
 
 def test_train_then_eval(tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""Faults that users of other libraries have met, tried on every algorithm through a user's env."""
+"""Faults that users of other libraries have met, tried on every loss through a user's env."""
 
 import gc
 import json
@@ -82,10 +82,18 @@ def stored(monkeypatch):
     return buffers
 
 
+EACH_TARGET = pytest.mark.parametrize(
+    "algorithm", ["picard", "ct_sac", "td3", "ct_ddpg", "q_learning"]
+)
+"""The other algorithms combine these five's parts."""
+
+
+@EACH_TARGET
 def test_a_constant_rate_is_worth_two_though_a_time_limit_cuts_it(algorithm):
     assert value_at_start(algorithm, timer()) == pytest.approx(2, rel=0.01)
 
 
+@EACH_TARGET
 def test_it_is_worth_less_where_the_problem_ends(algorithm):
     value = value_at_start(algorithm, timer(terminates=True))
     assert value == pytest.approx(2 * (1 - math.exp(-0.5)), rel=0.03)
@@ -100,18 +108,18 @@ def test_values_are_right_where_events_set_the_durations(algorithm):
 
 
 @pytest.mark.parametrize("hold", [Timer.hold, lambda env: 0.05, lambda env: 2.5])
-def test_rates_integrate_and_lumps_do_not_scale(algorithm, hold):
+def test_rates_integrate_and_lumps_do_not_scale(family, hold):
     env = timer(length=10.0, lump=5.0, hold=hold)
-    agent = new_agent(algorithm, env, **QUICK)
+    agent = new_agent(family, env, **QUICK)
     assert hamflow.evaluate(agent, env, 2).integrated_return == pytest.approx(15)
 
 
 @pytest.mark.parametrize("resumed", [False, True])
-def test_no_sample_crosses_a_reset_a_lane_or_the_ring_s_seam(algorithm, resumed, stored, tmp_path):
+def test_no_sample_crosses_a_reset_a_lane_or_the_ring_s_seam(family, resumed, stored, tmp_path):
     steps = 25 if resumed else 3
     env = timer(marked=True, hold=lambda env: 1.0, length=steps)
     windows = {"window": 9.0, "replay_capacity": 50, "lanes": 2, "decisions": 64}
-    hamflow.train(algorithm, env, out=tmp_path, callback=lambda *_: resumed, **QUICK | windows)
+    hamflow.train(family, env, out=tmp_path, callback=lambda *_: resumed, **QUICK | windows)
     hamflow.resume(tmp_path, env)
     rows = stored[-1].sample(500)
     moved = rows["next", "observation"] - rows["observation"]
@@ -120,31 +128,31 @@ def test_no_sample_crosses_a_reset_a_lane_or_the_ring_s_seam(algorithm, resumed,
     assert rows["observation"][:, 0].max() < steps
 
 
-def test_float64_times_near_a_million_seconds_keep_exact_durations(algorithm, stored):
+def test_float64_times_near_a_million_seconds_keep_exact_durations(family, stored):
     env = timer(start=1e6, length=0.05, marked=True, hold=lambda env: 0.001)
-    agent = hamflow.train(algorithm, env, **QUICK | {"discount_rate": 50.0})
+    agent = hamflow.train(family, env, **QUICK | {"discount_rate": 50.0})
     assert (stored[0].storage[:]["next", "duration"] == torch.tensor(0.001)).all()
     assert np.isfinite(agent.value(np.array([1e6, 0.5])))
 
 
 @pytest.mark.parametrize("what", ["an observation", "a reward"])
-def test_a_nan_is_not_stored_and_the_user_is_told_where(algorithm, what, plant, stored):
+def test_a_nan_is_not_stored_and_the_user_is_told_where(family, what, plant, stored):
     def spoil(env, x, rate, *rest):
         if stored and len(stored[0]) and env.time > 1.5:
             x, rate = (x * np.nan, rate) if what == "an observation" else (x, np.nan)
         return x, rate, *rest
 
     with pytest.raises(DivergenceError, match=rf"Step \d+ of lane \d gave {what} .* at time 1\.5"):
-        hamflow.train(algorithm, plant(spoil), reward_is="rate", **QUICK)
+        hamflow.train(family, plant(spoil), reward_is="rate", **QUICK)
     assert stored[0].storage[:].isfinite().all()
 
 
-def test_a_stranger_s_checkpoint_runs_no_code(algorithm, tmp_path):
+def test_a_stranger_s_checkpoint_runs_no_code(family, tmp_path):
     class Trap:
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
 
-    hamflow.train(algorithm, "lq", out=tmp_path, callback=lambda *_: True, **QUICK)
+    hamflow.train(family, "lq", out=tmp_path, callback=lambda *_: True, **QUICK)
     (tmp_path / STATE).write_bytes(pickle.dumps(Trap()))
     with pytest.raises(RunFolderError, match=r"training\.safetensors"):
         hamflow.resume(tmp_path)
@@ -176,7 +184,7 @@ def test_memory_is_flat_over_ten_times_the_replay_capacity(family, plant):
     assert len(held) == 5 and held[-1] - held[1] < 1_536 * 48 / 2
 
 
-def test_the_same_seed_gives_the_same_run_on_separate_streams(algorithm, plant):
+def test_the_same_seed_gives_the_same_run_on_separate_streams(family, plant):
     seeds, base = [], plant()
 
     class Watched(base):
@@ -188,7 +196,7 @@ def test_the_same_seed_gives_the_same_run_on_separate_streams(algorithm, plant):
     values = []
     for seed in (1, 2, 1):
         seeds.clear()
-        agent = hamflow.train(algorithm, env, seed=seed, **QUICK | {"evaluations": 1})
+        agent = hamflow.train(family, env, seed=seed, **QUICK | {"evaluations": 1})
         values.append(agent.value([0.5]))
         assert len(set(seeds)) == len(seeds) > 20
     assert values[0] == values[2] != values[1]

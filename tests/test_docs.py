@@ -10,7 +10,7 @@ from hamflow.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-TINY = ["--decisions", "2048", "--updates", "10", "--evaluation-episodes", "2"]
+TINY = ["--decisions", "2048", "--updates", "10", "--evaluation-episodes", "2", "--no-compile"]
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +49,7 @@ def test_every_link_leads_somewhere():
                 assert anchor in slugs, (page.name, file, anchor)
 
 
+@pytest.mark.slow
 def test_five_lines_balance_the_pole():
     names = run_sample("docs/tutorial.md")
     assert names["hamflow"].evaluate(names["agent"], names["env"], 5).integrated_return > 150
@@ -70,11 +71,13 @@ def test_the_config_file_is_read():
     assert '"states": 4' in Path("run/config.json").read_text()
 
 
+@pytest.mark.slow
 def test_the_tank_is_filled_and_drained():
     low, high = run_sample("docs/how-to/your-environment.md")["agent"].act([[0.2], [1.8]])
     assert low > 0.8 and high < 0.1
 
 
+@pytest.mark.slow
 def test_the_sde_gives_the_answers_that_its_page_states():
     agent = run_sample("docs/how-to/your-sde.md")["agent"]
     assert agent.act([1.0])[0] == pytest.approx(-0.776, abs=0.15)

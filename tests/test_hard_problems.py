@@ -208,11 +208,11 @@ def test_exploring_stays_wide_until_each_lane_has_had_whole_episodes():
     assert reach_after(10) < 0.8 and reach_after(200) == 1
 
 
-def test_a_factor_passed_as_a_rate_is_refused_with_the_rate_for_it(algorithm):
+def test_a_factor_passed_as_a_rate_is_refused_with_the_rate_for_it(family):
     minutes = type("Slow", (Small,), {"move": lambda env, a: (0.0, 0.0, False, True, {"dt": 5.0})})
     # −ln(0.99)/5
     with pytest.raises(SettingError, match=r"not the factor γ.*discount_rate=0\.00201"):
-        hamflow.train(algorithm, rates(minutes), discount_rate=0.99)
+        hamflow.train(family, rates(minutes), discount_rate=0.99)
 
 
 def test_episodes_that_all_terminate_at_one_time_bound_the_lookahead():

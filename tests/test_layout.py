@@ -27,7 +27,7 @@ def test_private_parts_of_torch_are_used_behind_one_door():
 
 def test_without_them_a_run_ends_where_it_would_have(monkeypatch, tiny, capsys):
     def weights():
-        agent = hamflow.train("td3", "lq", **tiny | {"precision": "float32"})
+        agent = hamflow.train("td3", "lq", **tiny | {"precision": "float32", "compile": None})
         return torch.nn.utils.parameters_to_vector(agent.model.parameters())
 
     expected = weights()

@@ -105,14 +105,14 @@ def test_a_policy_with_a_horizon_is_exported(tmp_path):
     assert got == pytest.approx(agent.act(seen), abs=1e-4)
 
 
-def test_one_observation_is_answered_by_the_present_weights(algorithm):
+def test_one_observation_is_answered_by_the_present_weights(family):
     seen, answers = np.float32([[0.3]] * 2), []
 
     def compare(agent, row):
         answers.append(agent.act(seen[0]))
         assert answers[-1] == pytest.approx(agent.act(seen)[0], abs=1e-3)
 
-    agent = hamflow.train(algorithm, "lq", callback=compare, **QUICK)
+    agent = hamflow.train(family, "lq", callback=compare, **QUICK)
     assert answers[0] != answers[1] == pytest.approx(copy.deepcopy(agent).act(seen[0]), abs=1e-4)
 
 
@@ -143,6 +143,7 @@ def test_unusable_networks_are_refused(networks, cause):
         hamflow.train("picard", "lq", temperature=0.2, networks=networks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["picard", "ct_td3", "ct_ddpg"])
 def test_training_goes_on_from_a_loaded_agent_even_on_another_clock(algorithm, sde, tmp_path):
     budget = {"decisions": 20_000, "updates": 600, "batch_size": 128, "evaluations": 1}

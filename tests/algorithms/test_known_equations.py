@@ -44,6 +44,7 @@ def test_the_generator_learns_a_horizon_from_few_transitions():
     assert trained.rms < 0.1 * untrained.rms and trained.terminal_rms < 0.1 * untrained.terminal_rms
 
 
+@pytest.mark.slow
 def test_the_generator_takes_the_bias_of_long_holds_out_of_q():
     env, judge = hamflow.make("lq", clock=hamflow.clocks.Regular(0.4)), Judge(TASKS["lq"](), 0.0)
     settings = {

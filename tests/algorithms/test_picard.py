@@ -19,8 +19,7 @@ FINE = SHORT | {"batch_size": 512, "depth": 3}
     ("states", "temperature"),
     [
         (1, 0.0),
-        (5, 0.2),
-        *(pytest.param(*case, marks=pytest.mark.slow) for case in [(3, 0.2), (5, 0.0)]),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [(3, 0.2), (5, 0.0), (5, 0.2)]),
     ],
 )
 def test_lq_is_learned_on_a_grid_and_through_an_actor(states, temperature):
@@ -54,6 +53,7 @@ def test_richardson_halves_the_errors_at_coarse_holds():
     assert 2 * judge.rate_error(corrected) < judge.rate_error(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", [0.0, 0.3])
 def test_discrete_actions(sde, temperature):
     # Choice 1 earns x and choice 2 earns −x, and no choice moves the state.
@@ -154,6 +154,7 @@ def test_every_lane_reaches_a_distant_horizon_or_the_run_is_refused(sde):
         new_agent("picard", env, discount_rate=0.0, decisions=1_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("end", "discounted_time"),
     [({"episode_duration": 1.0}, 2.0), ({"episode_duration": None, "horizon": 1.0}, 0.78694)],

@@ -66,6 +66,7 @@ def test_discrete_actions_are_sent_to_picard(sde):
         hamflow.train("ct_sac", env, discount_rate=1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "temperature"), [("ct_sac", 0.2), ("ct_td3", 0.0)])
 def test_the_value_is_riccati_s(algorithm, temperature):
     settings = SHORT | {"decisions": 200_000, "updates": 3_000, "polyak_rate": 0.1, "lanes": 256}
@@ -77,6 +78,7 @@ def test_the_value_is_riccati_s(algorithm, temperature):
     )
 
 
+@pytest.mark.slow
 def test_richardson_brings_the_value_closer_at_coarse_holds(sde):
     # Actions are cheap and noise is strong, so having to hold an action costs much.
     env = sde(

@@ -335,7 +335,9 @@ def test_with_nothing_good_it_raises_and_loading_says_so(tracking, tmp_path, cap
 
 
 def test_a_released_run_has_no_verdict_unless_it_diverged(tmp_path, capsys):
-    folder = shutil.copytree(Path(__file__).parent / "format_1/finished_grid", tmp_path / "run")
+    folder = shutil.copytree(
+        Path(__file__).parents[1] / "runs/format_1/finished_grid", tmp_path / "run"
+    )
     assert hamflow.load(folder).verdict is None and not capsys.readouterr().err
     (folder / "summary.json").write_text('{"status": "diverged", "cause": "V reached 1e9."}')
     assert main(["eval", str(folder), "--episodes", "1"]) == 0

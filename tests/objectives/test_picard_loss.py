@@ -81,6 +81,7 @@ def steady(sde):
     return lambda **changes: sde(**(still | changes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "clock", [clocks.Regular(0.5), clocks.Uniform(0.01, 0.5), clocks.TwoTailed(0.01, 0.5)]
 )

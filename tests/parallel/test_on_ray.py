@@ -56,6 +56,7 @@ def test_a_local_ray_listens_on_loopback_alone_and_reports_nothing(ray):
     assert not any("dashboard.py" in word for process in family for word in process.cmdline())
 
 
+@pytest.mark.slow
 def test_a_sweep_on_ray_survives_a_killed_worker(ray, tmp_path, tiny, die_once):
     settings = tiny | {"callback": die_once, "checkpoint_seconds": 1e-6}
     hamflow.sweep("sac", "lq", out=tmp_path, seeds=[3], ray="local", **settings)
@@ -86,6 +87,7 @@ def test_collectors_keep_their_lanes_in_order_and_follow_the_weights_a_round_lat
     torch.testing.assert_close(third["action"], agent.act(third["observation"]))
 
 
+@pytest.mark.slow
 def test_collectors_with_one_lane_each_share_the_spread_of_short_episodes(ray):
     env = hamflow.make("Pendulum-v1", step=0.125)
     agent = new_agent("ddpg", env, collectors=2, lanes=2, shortest_episode=0.5)

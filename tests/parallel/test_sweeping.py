@@ -191,7 +191,7 @@ def test_a_sweep_is_refused_once_the_data_behind_its_arguments_has_changed(tmp_p
 def test_workers_know_an_id_that_was_registered_at_run_time(tmp_path, tiny, monkeypatch):
     spec = EnvSpec("Own-v0", lambda: gymnasium.make("Pendulum-v1", max_episode_steps=20))
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    own = {"reward_is": "rate", "discount_rate": 1.0, "seeds": [0], "compile": False}
+    own = {"reward_is": "rate", "discount_rate": 1.0, "seeds": [0]}
     (rank,) = hamflow.sweep("td3", "Own-v0", out=tmp_path, **own, **tiny)
     assert np.isfinite(rank.score)
 

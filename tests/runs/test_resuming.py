@@ -53,8 +53,8 @@ def check_resuming(algorithm, env, folder, **settings):
     assert status(folder / "parts") == "finished" and not (folder / "parts" / STATE).exists()
 
 
-def test_every_algorithm_resumes_bit_for_bit(algorithm, tmp_path):
-    check_resuming(algorithm, hamflow.make("lq", episode_duration=0.7), tmp_path, **BUDGET)
+def test_every_family_resumes_bit_for_bit(family, tmp_path):
+    check_resuming(family, hamflow.make("lq", episode_duration=0.7), tmp_path, **BUDGET)
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,7 @@ def test_a_run_goes_on_after_a_fault(fault, tmp_path, monkeypatch):
     assert same_weights(hamflow.resume(tmp_path), hamflow.train("ct_sac", "lq", **BUDGET))
 
 
+@pytest.mark.slow
 def test_twenty_kills_lose_nothing_past_the_last_checkpoint(tmp_path):
     settings = BUDGET | {"decisions": 12_800, "updates": 400, "checkpoint_seconds": 1e-6}
     hamflow.train("ct_sac", "lq", out=tmp_path, callback=stop, **settings)

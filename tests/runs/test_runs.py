@@ -118,7 +118,9 @@ def test_a_run_that_diverges_stops_and_says_why(tmp_path, tiny):
 def test_training_runs_without_a_compiler(monkeypatch, tiny, tmp_path, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CXX", raising=False)
-    hamflow.train("picard", hamflow.make("lq"), compile=True, out=tmp_path, **tiny)
+    hamflow.train(
+        "picard", hamflow.make("lq"), out=tmp_path, **tiny | {"compile": True, "depth": 1}
+    )
     assert "No C++ compiler" in capsys.readouterr().err
     assert json.loads((tmp_path / "config.json").read_text())["update_mode"].startswith("graph")
 

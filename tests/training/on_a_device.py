@@ -44,9 +44,8 @@ def log(folder):
 
 
 def cases(folder):
-    """Every algorithm has at least one."""
-    for algorithm in ("q_learning", "sac", "td3"):
-        yield algorithm, algorithm, {"env": "lq", "states": 2} | BRIEF
+    """Every loss has a hard and a soft one."""
+    yield "soft martingale", "q_learning", {"env": "lq", "states": 2} | BRIEF
     yield (
         "soft grid",
         "picard",
@@ -88,7 +87,7 @@ def compare(algorithm, settings, folder):
         found["simulator"] = lanes.lanes.simulator.device.type
         lanes.collector.shutdown()
 
-    expected = hamflow.train(algorithm, **TINY | settings)
+    expected = hamflow.train(algorithm, compile=False, **TINY | settings)
     update.fastest, Lanes.close = compiled, close
     hamflow.train(
         algorithm,

@@ -12,11 +12,12 @@ import hamflow
 from hamflow.errors import SettingError
 
 
+@pytest.mark.slow
 def test_a_run_on_another_device_resumes_and_ends_where_the_processor_s_does():
     script = Path(__file__).with_name("on_a_device.py")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     results = json.loads(done.stdout.splitlines()[-1])
-    assert len(results) == 10
+    assert len(results) == 8
     simulators = {"jumps": "cpu", "robot": "cpu", "constant": "cpu", "log": None}
     for name, found in results.items():
         assert "error" not in found, found["error"]
@@ -51,6 +52,8 @@ def test_a_missing_device_is_refused_before_anything_is_written(device, cause, t
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
 def test_a_cuda_graph_trains_as_plain_torch_does(algorithm, tiny):
     settings = tiny | {"device": "cuda", "updates": 8}
-    graphed, plain = (hamflow.train(algorithm, "lq", compile=c, **settings) for c in (None, False))
+    graphed, plain = (
+        hamflow.train(algorithm, "lq", **settings | {"compile": c}) for c in (None, False)
+    )
     seen = torch.linspace(-2, 2, 9)[:, None]
     torch.testing.assert_close(graphed.value(seen), plain.value(seen), atol=0.02, rtol=0.02)

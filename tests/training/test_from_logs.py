@@ -15,7 +15,7 @@ from hamflow.data import logged
 from hamflow.errors import RunFolderError, SettingError
 
 NAMES = {"time": "time", "observation": "x", "action": "a", "reward": "r", "episode": "run"}
-QUICK = {"discount_rate": 0.8, "updates": 30, "batch_size": 32, "evaluations": 2}
+QUICK = {"discount_rate": 0.8, "updates": 30, "batch_size": 32, "evaluations": 2, "compile": False}
 
 
 def plant_rows(noise, runs=1_000, steps=50):
@@ -74,10 +74,10 @@ def test_an_agent_from_a_log_is_exported_and_evaluated(improved, tmp_path):
         hamflow.evaluate(improved, hamflow.make("pendulum"))
 
 
-def test_every_algorithm_resumes_on_a_log_and_goes_on_online(algorithm, tmp_path, tiny):
+def test_every_family_resumes_on_a_log_and_goes_on_online(family, tmp_path, tiny):
     log, quick = plant_log(), QUICK | {"batch_size": 2_048, "updates": 32, "compile": False}
-    whole = hamflow.train(algorithm, log, **quick)
-    hamflow.train(algorithm, log, out=tmp_path, callback=lambda *_: True, **quick)
+    whole = hamflow.train(family, log, **quick)
+    hamflow.train(family, log, out=tmp_path, callback=lambda *_: True, **quick)
     with pytest.raises(RunFolderError, match="begun on"):
         hamflow.resume(tmp_path, plant_log(0.4))
     resumed = hamflow.resume(tmp_path, log)
