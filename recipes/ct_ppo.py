@@ -56,7 +56,7 @@ class CTPPO(Settings):
     def resolve(self, system):
         trace_time = self.trace_time or system.scales.lookahead / 5
         steps = self.steps or max(16, math.ceil(4 * trace_time / system.scales.mean_duration))
-        sized = Settings.resolve(replace(self, lanes=self.lanes or 64), system)
+        sized = super().resolve(system)
         return replace(sized, trace_time=trace_time, steps=steps)
 
     @property
@@ -107,7 +107,10 @@ class CTPPO(Settings):
 
         rows = batch.select("observation", "action", "action_log_prob")
         return rows.update(
-            {"advantage": advantage / advantage.std(), "value_target": now + advantage}
+            {
+                "advantage": (advantage - advantage.mean()) / advantage.std(),
+                "value_target": now + advantage,
+            }
         )
 
     def loss(self, model, system):

@@ -118,9 +118,9 @@ def test_the_built_in_tasks_are_made():
 
 def test_an_algorithm_of_the_reader_s_own_changes_what_is_learned():
     names = run_sample("docs/how-to/extending.md")
-    # Without the penalty, the best action here is −0.78.
-    assert -0.35 < names["again"].act([1.0])[0] < 0.05
-    assert names["again"].settings.thrift == 5
+    # Riccati's action at the cost 1.5a². Without the penalty it is −0.78.
+    assert names["again"].act([1.0])[0] == pytest.approx(-0.315, abs=0.2)
+    assert names["again"].settings.thrift == 1
 
 
 def test_the_results_page_has_the_figures_of_the_result_files(monkeypatch):

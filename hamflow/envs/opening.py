@@ -15,7 +15,7 @@ from hamflow.envs.custom.factory import copies_of, registered
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError, require_known
 
-EnvLike = EnvBase | str | Callable[[], Any]
+type EnvLike = EnvBase | str | Callable[[], Any]
 TASK_OPTIONS = (
     *("episode_duration", "states", "horizon", "step", "noise", "noise_kind"),
     *("prices", "train_share", "cost", "limit", "most_trade", "signal", "market_seed", "assets"),

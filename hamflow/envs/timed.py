@@ -103,7 +103,7 @@ class TimedEnv(EnvBase):
     def without_fingerprint(self) -> Self:
         """Spare the steps that entry, where no transform will follow."""
         self._has_fingerprint = False
-        spec = self.observation_spec.clone()
+        spec = self.full_observation_spec.clone()
         del spec[keys.FINGERPRINT]
         self.observation_spec = spec
         return self

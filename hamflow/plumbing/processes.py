@@ -42,7 +42,7 @@ class Worker:
 
     def __init__(self, build: Callable[[], Any], *, forks: bool) -> None:
         forks = forks and sys.platform == "linux"
-        context = multiprocessing.get_context("fork") if forks else get_context("loky")
+        context: Any = multiprocessing.get_context("fork") if forks else get_context("loky")
         self._pipe, theirs = context.Pipe()
         is_main = threading.current_thread() is threading.main_thread()
         arguments = build if forks else portable(build), theirs, os.getpid(), forks and is_main
@@ -97,6 +97,7 @@ def stop(workers: Iterable[Worker]) -> None:
 def portable[Result](job: Callable[[], Result]) -> Callable[[], Result]:
     """`job` for another interpreter, with lambdas and with the Gymnasium ids registered here."""
     specs = []
+    spec: Any
     for spec in map(copy.copy, list(gymnasium.registry.values())):
         # An id that cannot travel matters only to a job that uses it, which then says so.
         with suppress(Exception):

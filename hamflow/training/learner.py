@@ -108,8 +108,9 @@ class Learner(Resumable):
         if isinstance(self.replay.storage, PackedStorage):
             return self._placed(self.replay.sample(rows))
         # Another buffer may have a batch size of its own, or give fewer rows at an epoch's end.
-        size, parts = self.replay.batch_size or self.agent.settings.batch_size, []
-        while sum(map(len, parts)) < rows:
+        size = self.replay.batch_size or self.agent.settings.batch_size
+        parts: list[TensorDictBase] = []
+        while sum(len(part) for part in parts) < rows:
             parts.append(self.replay.sample(size))
         return self._placed(torch.cat(parts)[:rows])
 

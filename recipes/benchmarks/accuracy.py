@@ -200,7 +200,7 @@ STUDIES = {
     "ppo": (
         {
             f"{name}, seed {s}": partial(ppo, name, s)
-            for s in (3, 4, 5)
+            for s in (5, 6, 7)
             for name in ("pendulum", "lq")
         },
         2,

@@ -90,6 +90,36 @@ def test_merton_s_investor_is_learned():
     assert agent.act([0.0]) == pytest.approx([0.64, 0.0728], rel=0.3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "budget", "bounds"),
+    [
+        (
+            "execution",
+            {"decisions": 800_000, "updates": 5_000, "batch_size": 256, "depth": 2},
+            {"value_error": 0.1, "return_gap": 0.5},
+        ),
+        (
+            "market-making",
+            {"decisions": 300_000, "updates": 1_500, "batch_size": 256, "depth": 2},
+            {"value_error": 0.03, "return_gap": 0.1},
+        ),
+        # Its best policy gains so little that only the whole budget finds it.
+        (
+            "hjb-100",
+            {"decisions": 200_000, "updates": 3_000, "batch_size": 128, "lanes": 128, "probes": 2},
+            {"value_error": 0.6, "start_error": 0.06},
+        ),
+    ],
+)
+def test_a_task_with_a_horizon_is_learned(name, budget, bounds):
+    env, judge = hamflow.make(name), Judge(TASKS[name](), 0.0)
+    agent = hamflow.train("picard", env, evaluations=1, **budget)
+    for measure, bound in bounds.items():
+        error = getattr(judge, measure)
+        assert error(agent) < bound < error(new_agent("picard", env)), measure
+
+
 @pytest.mark.parametrize("name", ["execution", "market-making", "hjb-100"])
 def test_a_task_s_run_is_saved_with_all_that_it_brings(name, tiny, tmp_path):
     agent = hamflow.train("picard", name, out=tmp_path, **tiny | {"lanes": 4, "updates": 4})
