@@ -14,26 +14,24 @@ from hamflow.modules.model import Model
 from hamflow.modules.temperature import Temperature
 
 
+def _require_entropy(name: str, entropy: float) -> None:
+    if not isinstance(entropy, int | float) or not -math.inf < entropy < math.log(2):
+        raise SettingError(
+            f"{name} is {entropy!r}. Pass nats for each action, below the 0.69 of a uniform one."
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Soft(Settings):
     """Settings with a temperature that is fixed or tuned."""
 
     temperature: Annotated[NumberOrAuto, Role.BUILT_IN] = "auto"
     """α, in reward per unit of time, or tuned to the target entropy."""
-    target_entropy: float = -0.5
+    target_entropy: Annotated[float, _require_entropy] = -0.5
     """What "auto" aims at, in nats for each action dimension on [−1, 1]. Discrete actions aim at
     half the entropy of a uniform choice."""
     entropy_fall: NonNegative = 0.0
     """How far the target entropy falls over the run, so that it explores first and then refines."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        entropy = self.target_entropy
-        if not isinstance(entropy, int | float) or not -math.inf < entropy < math.log(2):
-            raise SettingError(
-                f"target_entropy is {entropy!r}. Pass nats for each action, below the 0.69 of a"
-                " uniform one."
-            )
 
     @classmethod
     def presets(cls, env: TimedEnv) -> dict[str, dict[str, Any]]:
