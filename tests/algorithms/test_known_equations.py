@@ -94,11 +94,8 @@ def test_merton_s_investor_is_learned():
 @pytest.mark.parametrize(
     ("name", "budget", "bounds"),
     [
-        (
-            "execution",
-            {"decisions": 800_000, "updates": 5_000, "batch_size": 256, "depth": 2},
-            {"value_error": 0.1, "return_gap": 0.5},
-        ),
+        # With a smaller budget its V is right on some runs and far off on others.
+        ("execution", {}, {"value_error": 0.1, "return_gap": 0.5}),
         (
             "market-making",
             {"decisions": 300_000, "updates": 1_500, "batch_size": 256, "depth": 2},
