@@ -20,6 +20,9 @@ LUMP = "lump"
 REWARD_RATE = "reward_rate"
 """The reward rate at the end of the hold. Only the `paper` preset learns from it."""
 
+COST = "cost"
+"""What the hold used of a budget, where the system has one: the integral of the cost rate."""
+
 MIDPOINT = "midpoint"
 """The observation part-way through the hold."""
 MIDPOINT_DURATION = "midpoint_duration"

@@ -27,6 +27,7 @@ class Hold(NamedTuple):
     midpoint_reward: Tensor
     terminated: Tensor
     truncated: Tensor
+    cost: Tensor | None = None
 
 
 class Simulator(Resumable, ABC):
@@ -50,6 +51,9 @@ class Simulator(Resumable, ABC):
     """Where it takes its actions."""
     keeps_time = False
     """Whether it chooses how long each hold lasts, whatever the clock asks."""
+    is_single = False
+    """Whether it exists only once, as a rig does. Then it has one lane, one batch at a time may use
+    it, and its `regular_duration` and `episode_duration` are guesses, since nothing has tried it."""
     has_impacts = False
     """Whether its paths have kinks, as at contacts, across which nothing can be extrapolated."""
     reward_spread = 0.0

@@ -185,6 +185,7 @@ class TimedEnv(EnvBase):
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         # Every shape is already set, and checking them takes as long as a few lanes of physics.
         entries = self.advance(tensordict.get(keys.ACTION))
+        entries.pop(keys.COST, None)
         if self._has_fingerprint:
             entries[keys.FINGERPRINT] = fingerprint(entries)
         return unchecked_tensordict(entries, self.batch_size, self.device)
@@ -199,6 +200,7 @@ class TimedEnv(EnvBase):
                 self.device, torch.float32 if entry.is_floating_point() else entry.dtype, copy=True
             )
             for key, entry in hold._asdict().items()
+            if entry is not None
         }
         if self._caps is not None:
             entries[keys.TRUNCATED] |= (self._decisions.add_(1) >= self._caps).to(self.device)
