@@ -38,13 +38,15 @@ def settings_parser(
     """With `shown`, the defaults that differ from the algorithm's, it has help as well."""
     from hamflow.algorithms.settings.fields import hints, parts
     from hamflow.algorithms.settings.networks import NetworkOptions
+    from hamflow.algorithms.settings.plant import PlantOptions
     from hamflow.algorithms.settings.run import RunOptions
 
     hidden = argparse.SUPPRESS
     parser = argparse.ArgumentParser(
         "hamflow", hidden, add_help=False, allow_abbrev=False, argument_default=hidden
     )
-    titles = {RunOptions: "the run", NetworkOptions: "the networks", kind: "the algorithm"}
+    titles = {RunOptions: "the run", NetworkOptions: "the networks", PlantOptions: "the plant"}
+    titles |= {kind: "the algorithm"}
     groups = {owner: parser.add_argument_group(title) for owner, title in titles.items()}
     texts = {} if shown is None else _descriptions(kind)
     for field in dataclasses.fields(kind):

@@ -97,6 +97,7 @@ def from_sde(
     horizon: float | None = None,
     terminal_reward: Callable[[Tensor], Tensor] | None = None,
     jumps: Jump | Sequence[Jump] = (),
+    cost_rate: Coefficient | None = None,
     observe: Coefficient | None = None,
     max_step: float | None = None,
     lanes: int = 64,
@@ -121,6 +122,7 @@ def from_sde(
         horizon: In place of that, when the problem ends. The elapsed time is then observed too.
         terminal_reward: A function of the state, paid once at the horizon.
         jumps: A `hamflow.Jump`, or several kinds of them.
+        cost_rate: Like `reward_rate`; what the `cost_limit` of `hamflow.train` bounds.
         observe: The features of the state that the agent sees. By default, the state.
         max_step: The longest integration step. By default it follows from the drift.
         lanes: The size of the batch. `hamflow.train` chooses its own.
@@ -148,6 +150,7 @@ def from_sde(
         observe or Problem.observe,
         terminal_reward,
         jumps,
+        cost_rate=cost_rate,
     )
     simulator = SDESimulator(
         problem,

@@ -66,6 +66,7 @@ def checked(problem: Problem, *, has_horizon: bool) -> tuple[Problem, Tensor]:
         problem,
         diffusion=diffusion,
         reward_rate=one_each("reward_rate", problem.reward_rate, 2),
+        cost_rate=one_each("cost_rate", problem.cost_rate, 2),
         terminal_reward=one_each("terminal_reward", problem.terminal_reward, 1),
         jumps=tuple(map(checked_jump, problem.jumps)),
     )
@@ -80,7 +81,7 @@ def try_on(problem: Problem, device: torch.device, states: Tensor) -> None:
     actions = _random_actions(problem, states, Generator().manual_seed(0)).to(device)
     states = states.to(device)
     of_both = problem.drift, problem.diffusion, problem.reward_rate, problem.reward_noise
-    results = [function(states, actions) for function in of_both if function]
+    results = [each(states, actions) for each in (*of_both, problem.cost_rate) if each]
     results += [each(states) for each in (problem.observe, problem.terminal_reward) if each]
     if any(result.device != states.device for result in results):
         raise RuntimeError("a result is on another device")

@@ -17,7 +17,8 @@ def equations_of(env: TimedEnv) -> SDESimulator:
     if not isinstance(env.simulator, SDESimulator):
         raise SettingError(
             "The exact generator needs the drift and the diffusion. Pass an environment from"
-            " hamflow.from_sde, or a built-in equation such as lq."
+            " hamflow.from_sde, or a built-in equation such as lq, and no memory, limit or"
+            " start_from."
         )
     return env.simulator
 

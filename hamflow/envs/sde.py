@@ -28,6 +28,7 @@ class SDESimulator(Simulator):
     """
 
     saved = ("_exact", "elapsed")
+    has_equations = True
 
     def __init__(
         self,
@@ -141,6 +142,7 @@ class SDESimulator(Simulator):
             midpoint_reward=first,
             terminated=ended & self.terminates,
             truncated=ended & (not self.terminates),
+            cost=self._cost((self._exact, midpoint, state), action, duration),
         )
         self._require_finite(hold, action)
         self._exact, self.elapsed = state, self.elapsed + duration
@@ -173,6 +175,13 @@ class SDESimulator(Simulator):
             total = total + rate
         return exact, (total - rate / 2) * step.squeeze(-1) + amounts, rate
 
+    def _cost(self, path: tuple[Tensor, ...], action: Tensor, duration: Tensor) -> Tensor | None:
+        """By Simpson's rule, from the start, the midpoint and the end of a hold."""
+        if (rate := self.problem.cost_rate) is None:
+            return None
+        start, middle, end = (rate(self._rounded(point), action).double() for point in path)
+        return duration.to(self.device) * (start + 4 * middle + end) / 6
+
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator).to(self.device)
 
@@ -180,7 +189,8 @@ class SDESimulator(Simulator):
         return exact.to(self._blank_state.dtype)
 
     def _require_finite(self, hold: Hold, action: Tensor) -> None:
-        finite = (hold.observation.sum(-1) + hold.midpoint.sum(-1) + hold.reward).float().isfinite()
+        total = hold.observation.sum(-1) + hold.midpoint.sum(-1) + hold.reward
+        finite = (total if hold.cost is None else total + hold.cost).float().isfinite()
         if not finite.all():
             lane = int((~finite).nonzero()[0])
             raise DivergenceError(

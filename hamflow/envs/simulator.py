@@ -54,6 +54,10 @@ class Simulator(Resumable, ABC):
     is_single = False
     """Whether it exists only once, as a rig does. Then it has one lane, one batch at a time may use
     it, and its `regular_duration` and `episode_duration` are guesses, since nothing has tried it."""
+    has_equations = False
+    """Whether it is given as an SDE, so that many lanes cost about as much as one."""
+    shows_cost = False
+    """Whether its transitions keep `keys.COST`."""
     has_impacts = False
     """Whether its paths have kinks, as at contacts, across which nothing can be extrapolated."""
     reward_spread = 0.0

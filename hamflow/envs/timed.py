@@ -132,6 +132,7 @@ class TimedEnv(EnvBase):
             keys.REWARD_RATE,
             keys.MIDPOINT_DURATION,
             keys.MIDPOINT_REWARD,
+            *[keys.COST] * self.simulator.shows_cost,
         )
         # TorchRL silently drops a key that no spec names.
         self.observation_spec = Composite(
@@ -185,7 +186,8 @@ class TimedEnv(EnvBase):
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         # Every shape is already set, and checking them takes as long as a few lanes of physics.
         entries = self.advance(tensordict.get(keys.ACTION))
-        entries.pop(keys.COST, None)
+        if not self.simulator.shows_cost:
+            entries.pop(keys.COST, None)
         if self._has_fingerprint:
             entries[keys.FINGERPRINT] = fingerprint(entries)
         return unchecked_tensordict(entries, self.batch_size, self.device)

@@ -1,7 +1,6 @@
 """Agents, users' controllers and baselines, as the actors that `roll_out` takes."""
 
 import copy
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import Tensor
 from hamflow.actions import ActionSet, Box
 from hamflow.agents import inputs
 from hamflow.agents.agent import ROWS_AT_ONCE
+from hamflow.agents.guides import has_state, owner
 from hamflow.envs import TimedEnv
 from hamflow.evaluation.rollouts import Act, Actor
 from hamflow.modules.model import Model
@@ -53,7 +53,7 @@ def of_controller(controller: Controller, env: TimedEnv, *, copied: bool) -> Act
     def begun() -> Controller:
         own: Any = copy.deepcopy(controller) if copied else controller
         if has_state(own):
-            _owner(own).reset()
+            owner(own).reset()
         return own
 
     def actor(episodes: range) -> Act:
@@ -80,15 +80,6 @@ def of_controller(controller: Controller, env: TimedEnv, *, copied: bool) -> Act
         return act
 
     return actor
-
-
-def has_state(controller: Controller) -> bool:
-    return callable(getattr(_owner(controller), "reset", None))
-
-
-def _owner(controller: Controller) -> Any:
-    """A method such as `pid.step` keeps its state in its object."""
-    return controller.__self__ if inspect.ismethod(controller) else controller
 
 
 def can_be_copied(controller: Controller) -> bool:

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from hamflow.agents.agent import Agent
 from hamflow.envs import TimedEnv
-from hamflow.envs.sde import SDESimulator
 from hamflow.evaluation import controllers
 from hamflow.evaluation.returns import standard_error
 from hamflow.evaluation.rollouts import Actor, Episodes, Visit, roll_out
@@ -99,7 +98,7 @@ class Trial:
 
     def __init__(self, agent: Agent, env: TimedEnv, first: Measurement, decisions: int) -> None:
         self.agent, self.env, self.first = agent, env, first
-        self.has_cheap_lanes = isinstance(env.simulator, SDESimulator)
+        self.has_cheap_lanes = env.simulator.has_equations
         discount = EQUATION_DISCOUNT if self.has_cheap_lanes else 1
         self.allowance = BUDGET_SHARE * discount * decisions
         self.is_brief, self.steps = decisions < BRIEF_DECISIONS, 0

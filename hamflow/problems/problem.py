@@ -48,3 +48,5 @@ class Problem:
     jumps: tuple[Jump, ...] = ()
     reward_noise: Callable[[Tensor, Tensor], Tensor] | None = None
     """The reward's own σ, on a Brownian motion that the state does not share: `[count]`."""
+    cost_rate: Callable[[Tensor, Tensor], Tensor] | None = None
+    """What it uses of a budget, per unit of time: `[count]`."""

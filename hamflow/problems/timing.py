@@ -18,6 +18,7 @@ def depends_on_time(problem: Problem) -> bool:
     pairs: list[tuple[Function, int]] = [(problem.observe, 1)]
     pairs += [(problem.drift, 2), (problem.diffusion, 2), (problem.reward_rate, 2)]
     pairs += [(problem.terminal_reward, 1)] if problem.terminal_reward else []
+    pairs += [(problem.cost_rate, 2)] if problem.cost_rate else []
     for jump in problem.jumps:
         pairs += [(jump.rate, 2), (jump.size, 3), *([(jump.reward, 2)] if jump.reward else [])]
     return any(_takes_time(function, usual) for function, usual in pairs)
@@ -52,6 +53,7 @@ def with_time_in_state(problem: Problem, *, has_horizon: bool) -> Problem:
         _split(problem.observe, 1),
         problem.terminal_reward and _split(problem.terminal_reward, 1),
         tuple(map(timed_jump, problem.jumps)),
+        cost_rate=problem.cost_rate and _split(problem.cost_rate, 2),
     )
 
 

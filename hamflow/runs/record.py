@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +11,7 @@ from hamflow.actions import ActionSet, Box, Choices
 from hamflow.algorithms import ALGORITHMS, Settings, System, kind_of, name_of
 from hamflow.data import Scales
 from hamflow.envs import TimedEnv
+from hamflow.envs.harness import Harness, Harnessed, Plan
 from hamflow.envs.runaway import Runaway
 from hamflow.errors import RunFolderError, SettingError
 from hamflow.layouts import Entry, Layout
@@ -41,6 +43,13 @@ class Record:
     """Whether its last run began from a trained agent."""
     verdict: Verdict | None = None
     """How its last run on an environment ended. A run on a log, or one under way, has none."""
+    start_from: Callable[[], Any] | None = None
+    """Makes the user's controller, if the policy is an offset from that. It is not saved."""
+
+    @property
+    def harness(self) -> Harness | None:
+        """What stands between the plant and the networks, if anything."""
+        return self.model.get_submodule("harness") if self.system.plan else None  # type: ignore[return-value]
 
     def save(self, folder: str | Path) -> None:
         """Write the agent to a new folder, for `hamflow.load`."""
@@ -51,16 +60,17 @@ class Record:
 
     def require_fit(self, env: TimedEnv) -> None:
         """Refuse an environment with other observations or actions."""
-        self.require_like(env.layout, env.actions)
+        outer = env.simulator.harness.plan if isinstance(env.simulator, Harnessed) else env
+        self.require_like(outer.layout, outer.actions)
 
     def require_like(self, layout: Layout, actions: ActionSet) -> None:
         """Refuse other observations or actions. A log tells only how many there are of each."""
-        own = self.system
+        own = self.system.plan or self.system
         pairs: dict[str, tuple[object, object]] = {
             "observations": (own.layout.entries, layout.entries),
             "actions": (own.actions, actions),
         }
-        if own.logged:
+        if self.system.logged:
             kinds = [
                 f"{type(each).__name__} of size {each.size}" for each in (own.actions, actions)
             ]
@@ -111,7 +121,7 @@ class Record:
                 " no code. Pass the same networks as then: networks= or --networks."
             )
         with seeds.seeded(settings.seed, "networks"):
-            model = settings.model(system, own)
+            model = settings.whole_model(system, own)
         weights = read_stamped(folder / WEIGHTS, config.get("stamp"))
         try:
             model.load_state_dict(weights)

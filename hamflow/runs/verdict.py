@@ -14,7 +14,8 @@ class Verdict:
     """
 
     ok: bool
-    """Whether it clearly earns more than random actions and than the best constant action found."""
+    """Whether it clearly earns more than random actions and than the best constant action found,
+    or with `start_from` than that controller, and keeps to any `cost_limit`."""
     findings: tuple[str, ...] = ()
     """What is wrong, each with its likely cause and a remedy. One that is `ok` may have some."""
     integrated_return: float | None = None
@@ -34,10 +35,18 @@ class Verdict:
     """Why training ended early, if it diverged."""
     steps: int = 0
     """The steps of the environment that it took, beyond the last evaluation."""
+    start_return: float | None = None
+    """That of the controller from `start_from`."""
+    is_improved: bool | None = None
+    """Whether that was beaten. If not, the agent acts exactly as that controller does."""
+    cost_rate: float | None = None
+    """The mean cost per unit of time."""
+    cost_limit: float | None = None
 
     def __str__(self) -> str:
         earned = {
             "the policy earns": self.integrated_return,
+            "your controller": self.start_return,
             "the best constant action": self.constant_return,
             "random actions": self.random_return,
         }
@@ -47,6 +56,8 @@ class Verdict:
         line = "Verdict: ok." if self.ok else "Verdict: FAILED."
         if parts:
             line += f" In an episode {', '.join(parts)}."
+        if self.cost_rate is not None:
+            line += f" The cost is {self.cost_rate:.4g} for a limit of {self.cost_limit:.4g}."
         if self.value is not None and self.earned_value is not None:
             line += f" V is {self.value:.4g} for a discounted return of {self.earned_value:.4g}."
         return "\n- ".join([line, *self.findings])

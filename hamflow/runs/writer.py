@@ -73,7 +73,7 @@ class RunWriter:
                 f"{folder} was begun with another {', '.join(changed)}. Resume it with the same"
                 " settings, or choose a new folder."
             )
-        saved.require_like(agent.system.layout, agent.system.actions)
+        saved.require_like(*agent.system.spaces)
         if essence(saved.environment) != essence(environment):
             raise RunFolderError(
                 f"{folder} was begun on {saved.environment}, but this is {environment}. Pass that"
@@ -129,7 +129,7 @@ class RunWriter:
             last = {k: None if math.isnan(x) else x for row in rows[-1:] for k, x in row.items()}
             if verdict := self.agent.verdict:
                 more["verdict"] = dataclasses.asdict(verdict)
-                if verdict.restored_from is not None:
+                if verdict.restored_from is not None or self.agent.harness:
                     self._write(WEIGHTS, self.agent.model.state_dict())
             write_json(self.folder / SUMMARY, last | {"status": status, **more})
             if status == "finished":

@@ -23,9 +23,11 @@ from hamflow.algorithms.settings.fields import (
     hints,
 )
 from hamflow.algorithms.settings.networks import NetworkOptions
+from hamflow.algorithms.settings.plant import PlantOptions
 from hamflow.algorithms.settings.run import RunOptions
 from hamflow.algorithms.settings.system import System
 from hamflow.data import DurationSampler, PackedStorage, WindowReplay
+from hamflow.envs.harness import Harness
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError
 from hamflow.modules.custom import Networks
@@ -50,7 +52,7 @@ USERS_PACE = 20.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(RunOptions, NetworkOptions, ABC):
+class Settings(RunOptions, NetworkOptions, PlantOptions, ABC):
     """An algorithm and its settings. A subclass provides `model`, `loss` and `explorer`."""
 
     departures: ClassVar[dict[str, dict[str, Any]]] = {}
@@ -126,6 +128,13 @@ class Settings(RunOptions, NetworkOptions, ABC):
     @abstractmethod
     def model(self, system: System, own: Networks) -> Model:
         """New networks, made of the user's `own` layers where there are any."""
+
+    def whole_model(self, system: System, own: Networks) -> Model:
+        """`model` with the system's harness, whose price is then saved with the weights."""
+        model = self.model(system, own)
+        if system.plan is not None:
+            model.harness = Harness(system.plan)
+        return model
 
     @abstractmethod
     def loss(self, model: Model, system: System) -> LossModule:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hamflow.actions import ActionSet, Box
 from hamflow.data import Scales
+from hamflow.envs.harness import Plan
 from hamflow.envs.runaway import Runaway
 from hamflow.layouts import Layout
 
@@ -33,6 +34,21 @@ class System:
     """Whether it is given as an SDE."""
     is_fleeting: bool = False
     """Whether most of an observation has little to do with the one before."""
+    is_single: bool = False
+    """Whether it exists only once, so that decisions are dear."""
+    plan: Plan | None = None
+    """Its harness, if it has one. `layout` and `actions` are then those of the policy inside."""
+
+    @property
+    def spaces(self) -> tuple[Layout, ActionSet]:
+        """The observations and the actions as the user has them."""
+        outer = self.plan or self
+        return outer.layout, outer.actions
+
+    @property
+    def is_guided(self) -> bool:
+        """Whether actions are offsets from those of the user's controller."""
+        return bool(self.plan and self.plan.offsets)
 
     @property
     def observation_size(self) -> int:

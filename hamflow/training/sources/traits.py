@@ -12,7 +12,6 @@ from hamflow.data import Scales
 from hamflow.data.long_holds import without_long_holds
 from hamflow.data.scales import require_finite_value, require_rate
 from hamflow.envs import TimedEnv
-from hamflow.envs.sde import SDESimulator
 from hamflow.envs.simulator import Simulator
 from hamflow.training.sources.random_actions import typical_transitions
 
@@ -93,7 +92,7 @@ def measured(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
         extrapolates=extrapolates(typical, simulator),
         has_events=has_events(typical, simulator),
         counts=counts(typical),
-        has_equations=isinstance(simulator, SDESimulator),
+        has_equations=simulator.has_equations,
         is_fleeting=is_fleeting(typical),
     )
     return system, typical

@@ -1,0 +1,77 @@
+"""The user's own controller, from which an agent that began there departs."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hamflow.agents import inputs
+from hamflow.envs.harness import Plan
+from hamflow.errors import SettingError
+
+StartFrom = Callable[[], Callable[[Any], Any]]
+"""Returns a new controller: a function of one observation, which may also have `reset()`."""
+
+
+class Guides:
+    """A controller for each lane, made anew for each episode."""
+
+    def __init__(self, start_from: StartFrom | None, plan: Plan) -> None:
+        if start_from is None:
+            raise SettingError(
+                "This agent corrects your own controller, and a folder stores no code. Pass the"
+                " function that makes it again: start_from= or --start-from module:function."
+            )
+        self._start_from, self._plan = start_from, plan
+        self._controllers: dict[int, Callable[[Any], Any]] = {}
+        self._actions = np.zeros((0, plan.actions.size), np.float32)
+
+    def __call__(self, observation: Tensor, restarted: Tensor | None = None) -> Tensor:
+        """The actions of all lanes. With `restarted`, only those lanes decide, and afresh."""
+        # A copy, because a controller may keep an observation or write into it.
+        rows, plan = observation.numpy().copy(), self._plan
+        self._actions = np.resize(self._actions, (len(rows), plan.actions.size))
+        lanes = range(len(rows)) if restarted is None else restarted.nonzero()[:, 0].tolist()
+        for lane in lanes:
+            if restarted is not None:
+                self._controllers[lane] = new_controller(self._start_from)
+            # A controller may plan by gradients.
+            with torch.enable_grad():
+                chosen = self._controllers[lane](inputs.as_given(plan.layout, rows[lane]))
+            self._actions[lane] = inputs.one_action(plan.actions, chosen)
+        if len({id(self._controllers[lane]) for lane in lanes}) < len(lanes):
+            _require_stateless(self._controllers[lanes[0]])
+        return torch.tensor(self._actions)
+
+
+def new_controller(start_from: StartFrom) -> Callable[[Any], Any]:
+    remedy = "Pass a function without arguments that returns a new controller, such as its class."
+    try:
+        controller = start_from()
+    except TypeError as error:
+        raise SettingError(f"start_from() failed ({error}). {remedy}") from error
+    if not callable(controller):
+        raise SettingError(f"start_from() returned {controller!r}. {remedy}")
+    if has_state(controller):
+        owner(controller).reset()
+    return controller
+
+
+def has_state(controller: Callable[[Any], Any]) -> bool:
+    return callable(getattr(owner(controller), "reset", None))
+
+
+def owner(controller: Callable[[Any], Any]) -> Any:
+    """A method such as `pid.step` keeps its state in its object."""
+    return controller.__self__ if inspect.ismethod(controller) else controller
+
+
+def _require_stateless(controller: Callable[[Any], Any]) -> None:
+    if has_state(controller):
+        raise SettingError(
+            "start_from returned the same controller twice, so lanes would share its state. Have it"
+            " build a new one at every call."
+        )
