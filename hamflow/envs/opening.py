@@ -7,15 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 from torchrl.envs import EnvBase
 
 from hamflow.envs.catalogue import make
-from hamflow.envs.custom import from_gymnasium, from_torchrl
-from hamflow.envs.custom.factory import copies_of, registered
+from hamflow.envs.custom.factory import copies_of, kind_of, registered, wrap
+from hamflow.envs.custom.instance import is_object
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError, require_known
 
-type EnvLike = EnvBase | str | Callable[[], Any]
+type EnvLike = EnvBase | gymnasium.Env | str | Callable[[], Any]
 TASK_OPTIONS = (
     *("episode_duration", "states", "horizon", "step", "noise", "noise_kind"),
     *("prices", "train_share", "cost", "limit", "most_trade", "signal", "market_seed", "assets"),
@@ -37,15 +38,16 @@ def open_env(env: EnvLike, usual: dict[str, Any] | None = None, **options: Any) 
             env = partial(registered, env)
         else:
             return make(env, **options)
-    if callable(env) and not isinstance(env, EnvBase):
-        if not isinstance(made := env(), TimedEnv):
-            for option in options:
-                require_known("option of your own environment", option, [*OWN_OPTIONS, "lanes"])
-            if hasattr(made, "close"):
-                made.close()
-            wrap = from_torchrl if isinstance(made, EnvBase) else from_gymnasium
-            return wrap(env, **(usual or {}) | options)
-        env = made
+    is_foreign = is_object(env) and not isinstance(env, EnvBase)
+    is_function = callable(env) and not is_object(env)
+    made: Any = env() if is_function and callable(env) else env
+    if is_foreign or (is_function and not isinstance(made, TimedEnv)):
+        for option in options:
+            require_known("option of your own environment", option, [*OWN_OPTIONS, "lanes"])
+        # Where a saved run stepped its copies says nothing about an object.
+        usual = (usual or {}) | ({} if is_function else {"processes": 0})
+        return wrap(kind_of(made), env, made, **usual | options)
+    env = made
     if options and isinstance(env, EnvBase):
         raise SettingError(
             f"The environment is already made, so it cannot take {', '.join(options)}. Pass that"

@@ -53,7 +53,7 @@ class Simulator(Resumable, ABC):
     """Whether it chooses how long each hold lasts, whatever the clock asks."""
     is_single = False
     """Whether it exists only once, as a rig does. Then it has one lane, one batch at a time may use
-    it, and its `regular_duration` and `episode_duration` are guesses, since nothing has tried it."""
+    it, and its `regular_duration` and `episode_duration` are guesses, since it is not tried."""
     has_impacts = False
     """Whether its paths have kinks, as at contacts, across which nothing can be extrapolated."""
     reward_spread = 0.0

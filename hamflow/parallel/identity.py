@@ -21,6 +21,7 @@ import torch
 from hamflow import keys
 from hamflow.envs import TimedEnv
 from hamflow.envs.custom.factory import registered
+from hamflow.envs.custom.instance import Instance
 from hamflow.envs.custom.simulator import OwnSimulator
 from hamflow.envs.opening import named_object
 from hamflow.runs.environments import describe, describe_log
@@ -70,7 +71,7 @@ def _system(env: TimedEnv) -> Any:
     if env.origin.name:
         return None
     if isinstance(env.simulator, OwnSimulator):
-        return [env.simulator.recipe.make_env, env.layout.size, dataclasses.asdict(env.actions)]
+        return [env.simulator.recipe.given, env.layout.size, dataclasses.asdict(env.actions)]
     # Equations are known by a few steps from a fixed seed.
     lanes = env.spawn(4, seed=0)
     lanes.reset()
@@ -106,6 +107,9 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, TimedEnv):
         simulator: Any = value.simulator
         return [getattr(simulator, name, None) for name in ("recipe", "problem")] + [value.clock]
+    if isinstance(value, Instance):
+        # An object's attributes change as it is stepped, so it is known by its class.
+        return [value.make_env or type(value.env)]
     if isinstance(value, partial):
         spec = value.func is registered and gymnasium.registry.get(value.args[0])
         return [spec] if spec else [value.func, value.args, value.keywords]

@@ -1,20 +1,20 @@
 """Trying a user's environment, and gathering what the checks find."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from torchrl.envs import EnvBase
+import gymnasium
 
 from hamflow.envs.checks import episodes as checks
 from hamflow.envs.checks.findings import Finding
 from hamflow.envs.checks.recorder import Episode, Recorder
 from hamflow.envs.custom import OwnSimulator
 from hamflow.envs.custom.copies import GymnasiumCopies
-from hamflow.envs.custom.factory import registered
+from hamflow.envs.custom.factory import kind_of, registered, source_of
+from hamflow.envs.custom.instance import Instance, is_object
 from hamflow.envs.custom.reader import EnvRecipe
-from hamflow.envs.custom.torchrl_copies import TorchRLCopies
 from hamflow.envs.opening import named_object
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import HamflowError, SettingError
@@ -25,7 +25,7 @@ REPLAYED_STEPS = 200
 
 
 def check_env(
-    make_env: Callable[[], Any] | str | TimedEnv,
+    make_env: Callable[[], Any] | gymnasium.Env | str | TimedEnv,
     *,
     reward_is: Literal["rate", "amount"] | None = None,
     dt: float | None = None,
@@ -33,28 +33,30 @@ def check_env(
 ) -> list[Finding]:
     """What is wrong with an environment, from a few episodes of uniform actions.
 
-    `make_env` is a function, its name as `module:function`, a Gymnasium id, or a hamflow
+    `make_env` is a function, its name as `module:function`, a Gymnasium id, or an
     environment. The other arguments are those of `from_gymnasium`.
     """
-    build = make_env
+    build: Any = make_env
     if isinstance(make_env, str):
         build = named_object(make_env) if ":" in make_env else partial(registered, make_env)
-    if not callable(build) or (hasattr(build, "reset") and not isinstance(build, type | TimedEnv)):
+    if not callable(build) and not is_object(build):
         raise SettingError(
-            f"The environment is a {type(build).__name__}. Pass its class, or a function that"
-            " builds a new one."
+            f"The environment is a {type(build).__name__}. Pass an environment, its class, or a"
+            " function that builds one."
         )
     try:
         with seeds.seeded(0, "check"):
-            made = build if isinstance(build, TimedEnv) else build()
+            made = build if is_object(build) else build()
             if not isinstance(made, TimedEnv):
-                kind = TorchRLCopies if isinstance(made, EnvBase) else GymnasiumCopies
-                recipe = EnvRecipe(kind, build, reward_is or "amount", dt, episode_duration)
-                if hasattr(made, "close"):
-                    made.close()
-                return list(_findings(recipe, reward_is))
+                source = source_of(kind := kind_of(made), build, made)
+                recipe = EnvRecipe(kind, source, reward_is or "amount", dt, episode_duration)
+                with closing(source) if isinstance(source, Instance) else nullcontext():
+                    return list(_findings(recipe, reward_is))
             if isinstance(made.simulator, OwnSimulator):
-                return list(_findings(made.simulator.recipe, made.simulator.recipe.reward_is))
+                with closing(made.spawn(1, 0)) as lane:
+                    # The only instance must not be in another batch's episode.
+                    cast(OwnSimulator, lane.simulator).claim()
+                    return list(_findings(made.simulator.recipe, made.simulator.recipe.reward_is))
             # hamflow keeps the time, the seeds and the buffers of equations itself.
             made.spawn(16, 0).rollout(REPLAYED_STEPS, break_when_any_done=False)
             return []
@@ -63,7 +65,6 @@ def check_env(
 
 
 def _findings(recipe: EnvRecipe, reward_is: str | None) -> Iterator[Finding]:
-    recipe.kind(recipe.make_env, 2).close()
     episodes: list[Episode] = []
     with closing(Recorder(recipe)) as recorder:
         while len(episodes) < LEAST_EPISODES or (
@@ -74,7 +75,15 @@ def _findings(recipe: EnvRecipe, reward_is: str | None) -> Iterator[Finding]:
         yield from checks.rewards(episodes, reward_is)
         yield from checks.endings(episodes, recorder.has_limit)
         yield from checks.observations(episodes)
-        if recipe.kind is GymnasiumCopies:
+        if isinstance(recipe.make_env, Instance):
+            if not recorder.play(0, 0, REPLAYED_STEPS).equals(episodes[0]):
+                yield Finding(
+                    "seed",
+                    "The same seed and actions gave two different episodes, so runs cannot be"
+                    " repeated. Unless it is a real plant, take all randomness from reset's seed.",
+                    is_problem=False,
+                )
+        elif recipe.kind is GymnasiumCopies:
             yield from _randomness(recipe, recorder, episodes[0])
 
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import gymnasium
 import torch
@@ -12,6 +12,7 @@ from torchrl.envs import EnvBase
 
 from hamflow import clocks, keys
 from hamflow.envs.custom.copies import GymnasiumCopies
+from hamflow.envs.custom.instance import Instance, as_instance, is_object
 from hamflow.envs.custom.reader import EnvRecipe
 from hamflow.envs.custom.simulator import OwnSimulator
 from hamflow.envs.custom.torchrl_copies import TorchRLCopies
@@ -20,11 +21,11 @@ from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.plumbing import seeds
 
 MOST_LANES = 4_096
-USUAL_DECISIONS = 300_000
+USUAL_DECISIONS, SINGLE_DECISIONS = 300_000, 20_000
 
 
 def from_gymnasium(
-    make_env: Callable[[], Any] | str,
+    make_env: Callable[[], Any] | gymnasium.Env | str,
     *,
     reward_is: Literal["rate", "amount"] | None = None,
     dt: float | None = None,
@@ -39,21 +40,33 @@ def from_gymnasium(
 
     - "dt": the time that the step advanced.
     - "lump": an amount paid at the end of the step, on top of the reward.
+    - "cost": what a `cost_limit` limits. It is a rate or an amount, as the reward is.
     - "midpoint": an observation from within the step, for Richardson's correction; "midpoint_dt",
       the time up to it, by default half; and "midpoint_reward", the reward up to it.
 
     Args:
         make_env: Builds a new environment at every call, with no arguments. Or a Gymnasium id.
+            Or an environment that exists only once: that is not tried, and has one lane.
         reward_is: Required. "rate" is per unit of time, and "amount" is what the step earned.
         dt: The duration of steps without `info["dt"]`. By default the environment's `dt`.
         episode_duration: Cuts episodes at the first step that reaches this time.
-        lanes: The size of the batch, and the most copies that training steps together.
+        lanes: The size of the batch, and the most copies that training steps together. With 1
+            and no `processes`, a second copy is never opened.
         processes: How many other processes share the lanes. With 0 they run in this one.
         seed: Seeds the resets of this batch. Training has streams of its own.
     """
     if isinstance(make_env, str):
         make_env = partial(registered, make_env)
-    return _wrap(GymnasiumCopies, make_env, reward_is, dt, episode_duration, lanes, processes, seed)
+    return wrap(
+        GymnasiumCopies,
+        make_env,
+        reward_is=reward_is,
+        dt=dt,
+        episode_duration=episode_duration,
+        lanes=lanes,
+        processes=processes,
+        seed=seed,
+    )
 
 
 def from_torchrl(
@@ -71,7 +84,16 @@ def from_torchrl(
     What Gymnasium has in `info` are entries of the observation spec here, and the duration may be
     called "dt" or "duration". The agent sees the other entries.
     """
-    return _wrap(TorchRLCopies, make_env, reward_is, dt, episode_duration, lanes, processes, seed)
+    return wrap(
+        TorchRLCopies,
+        make_env,
+        reward_is=reward_is,
+        dt=dt,
+        episode_duration=episode_duration,
+        lanes=lanes,
+        processes=processes,
+        seed=seed,
+    )
 
 
 @seeds.seeded(0, "copies")
@@ -94,7 +116,7 @@ def copies_of(env: EnvBase) -> TimedEnv:
                 " Pass hamflow.from_torchrl(make_env, reward_is='amount') as env."
             ) from error
 
-    copies = _wrap(partial(TorchRLCopies, timed=True), make_env, "amount", None, None, 64, 0, 0)
+    copies = wrap(partial(TorchRLCopies, timed=True), make_env, reward_is="amount")
     if isinstance(base := getattr(env, "base_env", None), TimedEnv):
         if "discount_rate" in base.origin.defaults:
             copies.origin.defaults["discount_rate"] = base.origin.defaults["discount_rate"]
@@ -106,21 +128,19 @@ def copies_of(env: EnvBase) -> TimedEnv:
     return copies
 
 
-def _wrap(
+def wrap(
     kind: Any,
-    make_env: Callable[[], Any],
-    reward_is: Any,
-    dt: float | None,
-    episode_duration: float | None,
-    lanes: int,
-    processes: int,
-    seed: int,
+    make_env: Any,
+    first: Any = None,
+    *,
+    reward_is: Any = None,
+    dt: float | None = None,
+    episode_duration: float | None = None,
+    lanes: int = 64,
+    processes: int = 0,
+    seed: int = 0,
 ) -> TimedEnv:
-    if not callable(make_env) or (hasattr(make_env, "step") and not isinstance(make_env, type)):
-        raise SettingError(
-            f"make_env is a {type(make_env).__name__}, but lanes and evaluation each need their own"
-            " environment. Pass its class, or a function that builds a new one."
-        )
+    """`from_gymnasium` for any `kind` of copies. `first` is an open result of `make_env`."""
     if reward_is not in ("rate", "amount"):
         raise SettingError(
             f'reward_is is {reward_is!r}, and has no default. Pass "rate" if the reward is per unit'
@@ -131,15 +151,57 @@ def _wrap(
             require_positive(name, time)
     require_count("lanes", lanes, most=MOST_LANES)
     require_count("processes", processes, least=0, most=256)
-    simulator = OwnSimulator(
-        EnvRecipe(kind, make_env, reward_is, dt, episode_duration), lanes, processes
-    )
-    defaults: dict[str, Any] = {"decisions": USUAL_DECISIONS}
+    source = source_of(kind, make_env, first, lanes, processes)
+    lanes = 1 if isinstance(source, Instance) else lanes
+    try:
+        recipe = EnvRecipe(kind, source, reward_is, dt, episode_duration)
+        simulator = OwnSimulator(recipe, lanes, processes)
+    except BaseException:
+        if isinstance(source, Instance):
+            source.close()
+        raise
+    decisions = SINGLE_DECISIONS if simulator.is_single else USUAL_DECISIONS
+    defaults: dict[str, Any] = {"decisions": decisions}
     if not simulator.has_midpoints:
         defaults["richardson"] = False
     options = {"reward_is": reward_is, "dt": dt, "episode_duration": episode_duration}
     origin = Origin(None, options | {"lanes": lanes, "processes": processes}, defaults)
-    return TimedEnv(simulator, clocks.Regular(simulator.regular_duration), lanes, seed, origin)
+    env = TimedEnv(simulator, clocks.Regular(simulator.regular_duration), lanes, seed, origin)
+    cast(OwnSimulator, env.simulator).is_original = True
+    return env
+
+
+def kind_of(env: object) -> Any:
+    """The kind of copies that steps an environment such as `env`."""
+    return TorchRLCopies if isinstance(env, EnvBase) else GymnasiumCopies
+
+
+@seeds.seeded(0, "copies")
+def source_of(
+    kind: Any, given: Any, first: Any = None, lanes: int = 64, processes: int = 0
+) -> Callable[[], Any]:
+    """The function that makes copies of the environment, or an `Instance` if it has none."""
+    if is_object(given):
+        if processes:
+            raise SettingError(
+                f"The {type(given).__name__} is in this process, so others cannot step it. Leave"
+                " processes out, or pass its class or a function that builds a new one."
+            )
+        return Instance(given)
+    if not callable(given):
+        raise SettingError(
+            f"make_env is a {type(given).__name__}. Pass an environment, its class, or a function"
+            " that builds one."
+        )
+    if processes:
+        if hasattr(first, "close"):
+            first.close()
+        return given
+    first = given() if first is None else first
+    if not isinstance(first, gymnasium.Env | EnvBase):
+        # Opening it says what it should have been.
+        kind(lambda: first, 1)
+    return Instance(first, given) if lanes == 1 else as_instance(given, first) or given
 
 
 def registered(name: str) -> gymnasium.Env:

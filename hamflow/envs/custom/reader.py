@@ -9,6 +9,7 @@ import numpy as np
 
 from hamflow.actions import ActionSet, Box
 from hamflow.envs.custom.copies import Copies, Step
+from hamflow.envs.custom.instance import Instance
 from hamflow.envs.custom.spaces import actions_of, layout_of
 from hamflow.errors import DivergenceError, SettingError
 from hamflow.layouts import Layout
@@ -17,7 +18,8 @@ MOST_STEPS = 200_000
 """The longest episode that an environment may take without an `episode_duration`."""
 LARGEST = float(np.finfo(np.float32).max)
 FIGURES = ("duration", "reward", "lump", "reward_rate", "midpoint_duration", "midpoint_reward")
-"""The fields of a `Hold` that `Reader.step` returns as columns. The two ends follow them."""
+"""Fields of a `Hold` that `Reader.step` returns as columns. After them come the cost, whether one
+was reported, `terminated` and `truncated`."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class EnvRecipe:
     reward_is: Literal["rate", "amount"]
     dt: float | None
     episode_duration: float | None
+
+    @property
+    def given(self) -> Any:
+        """The function or the object that the user passed."""
+        source = self.make_env
+        return source.make_env or source.env if isinstance(source, Instance) else source
 
 
 class Reader:
@@ -57,7 +65,7 @@ class Reader:
         return self._vectors(self._ends, "an observation")
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The observations, the midpoints, and the `FIGURES` with `terminated` and `truncated`."""
+        """The observations, the midpoints, and the columns that `FIGURES` describes."""
         if isinstance(self.actions, Box):
             space = self.copies.action_space
             actions = actions.reshape(-1, *(space.shape or ())).astype(space.dtype)
@@ -65,13 +73,15 @@ class Reader:
             actions = actions + self.actions.start
         steps = self.copies.step(actions)
         figures = np.array([self._read(lane, step) for lane, step in enumerate(steps)], np.float64)
-        self._require_finite(figures, "a reward")
+        self._require_finite(figures[:, : len(FIGURES)], "a reward")
+        self._require_finite(figures[:, len(FIGURES) :], "a cost")
         ends = self._vectors(self._ends, "an observation")
         split = figures[:, FIGURES.index("midpoint_duration")].any()
         return ends, self._vectors(self._midpoints, "a midpoint") if split else ends, figures
 
     def close(self) -> None:
-        self.copies.close()
+        if not isinstance(self.recipe.make_env, Instance):
+            self.copies.close()
 
     def _read(self, lane: int, step: Step) -> tuple[float, ...]:
         self._steps[lane] += 1
@@ -109,7 +119,9 @@ class Reader:
                 " from_gymnasium. A run that has a folder can then be resumed."
             )
         ends = bool(terminated), bool(truncated)
-        return duration, amount + lump, lump, amount / duration, part, early, *ends
+        cost = _cost(info["cost"]) if "cost" in info else None
+        costs = (cost or 0.0) * (duration if is_rate else 1), cost is not None
+        return duration, amount + lump, lump, amount / duration, part, early, *costs, *ends
 
     def _duration(self, lane: int, info: dict[str, Any]) -> float:
         told = "dt" in info
@@ -181,3 +193,11 @@ class Reader:
     def _where(self, lane: int) -> str:
         steps = self._steps[lane]
         return f"{f'Step {steps}' if steps else 'The reset'} of lane {self.first + lane}"
+
+
+def _cost(value: Any) -> float | None:
+    """None unless it is a single number, since environments use that key for other things too."""
+    try:
+        return None if isinstance(value, str | bytes) else float(np.asarray(value).item())
+    except TypeError, ValueError:
+        return None

@@ -18,7 +18,7 @@ from hamflow.errors import SettingError
 from hamflow.plumbing.seeds import forked
 
 INFO = {"dt": "dt", keys.DURATION: "dt"}
-INFO |= {key: key for key in ("lump", "midpoint", "midpoint_dt", "midpoint_reward")}
+INFO |= {key: key for key in ("lump", "cost", "midpoint", "midpoint_dt", "midpoint_reward")}
 """The entries that are not observed, and what each is called in Gymnasium's `info`."""
 HIDDEN = (*INFO, "step_count", "episode_reward", "is_init")
 """With the records that TorchRL's usual transforms keep."""
@@ -56,7 +56,7 @@ class TorchRLCopies(Copies):
         observed = [
             (key, _space(spec))
             for key, spec in specs
-            if (key == keys.OBSERVATION if self._is_timed else key not in HIDDEN)
+            if (key == keys.OBSERVATION if self._is_timed else _is_observed(key, spec))
         ]
         self._lone = [key for key, _ in observed] == [keys.OBSERVATION]
         self.observation_space = observed[0][1] if self._lone else spaces.Dict(observed)
@@ -145,6 +145,11 @@ def _lane(arrays: Mapping[str, Any], slot: int) -> dict[str, Any]:
         key: _lane(value, slot) if isinstance(value, Mapping) else value[slot]
         for key, value in arrays.items()
     }
+
+
+def _is_observed(key: str, spec: TensorSpec) -> bool:
+    is_no_cost = key == "cost" and (isinstance(spec, Composite) or spec.shape.numel() > 1)
+    return key not in HIDDEN or is_no_cost
 
 
 def _space(spec: TensorSpec) -> Space:

@@ -175,11 +175,9 @@ def test_a_faulty_environment_is_refused_with_the_cause(plant, changes, cause, m
 
 
 def test_bad_arguments_are_refused_with_the_cause(plant):
-    one = plant()()
     for make_env, reward_is, cause in (
         (plant(), None, "has no default"),
-        (one, "rate", "Pass its class"),
-        (lambda: one, "rate", "same environment twice"),
+        (3, "rate", "Pass an environment"),
         ("Nothing-v0", "rate", "cannot make"),
     ):
         with pytest.raises(SettingError, match=cause):
@@ -222,3 +220,29 @@ def test_a_task_keeps_its_rewards_and_midpoints_through_gymnasium():
     rates = -(points.square().sum(-1) + 0.5 * steps["action"].square().sum(-1))
     assert torch.allclose(steps["next", "midpoint_reward"][..., 0], 0.05 * rates.mean(0), rtol=1e-4)
     assert steps["next", "truncated"][:, -1].all()
+
+
+def costs(env, steps):
+    env.reset()
+    holds = [env.advance(torch.zeros(env.lanes, 1)) for _ in range(steps)]
+    return [hold["cost"][0].item() if "cost" in hold else None for hold in holds]
+
+
+@pytest.mark.parametrize(("reward_is", "amount"), [("rate", 1.5), ("amount", 3.0)])
+def test_a_cost_is_read_as_the_reward_is_from_its_first_report(plant, reward_is, amount):
+    reports = iter([{}, {"cost": np.array([3])}, {}])
+    make_env = plant(lambda env, *step: (*step[:4], {"dt": 0.5} | next(reports)))
+    env = hamflow.from_gymnasium(make_env(), reward_is=reward_is)
+    assert costs(env, 3) == [None, amount, 0.0]
+
+
+@pytest.mark.parametrize("other", ["7", None, {"fuel": 1.0}, [1.0, 2.0], [[1.0], [1.0, 2.0]]])
+def test_a_cost_that_is_no_single_number_is_not_a_report(plant, other):
+    make_env = plant(lambda env, *step: (*step[:4], step[4] | {"cost": other}))
+    assert costs(hamflow.from_gymnasium(make_env, reward_is="rate", lanes=2), 1) == [None]
+
+
+def test_a_cost_that_is_not_finite_is_not_stored(plant):
+    make_env = plant(lambda env, *step: (*step[:4], step[4] | {"cost": np.nan}))
+    with pytest.raises(DivergenceError, match="a cost that is not finite"):
+        hamflow.from_gymnasium(make_env, reward_is="rate")

@@ -81,3 +81,21 @@ def test_one_hot_actions_and_a_step_limit():
     steps = env.rollout(5, lambda tensordict: tensordict.set("action", torch.tensor([0, 1])))
     assert steps["next", "truncated"][:, -1].all() and not steps["next", "terminated"].any()
     assert steps["next", "observation"][:, -1, 1].sign().tolist() == [-1, 1]
+
+
+def test_a_cost_is_read_and_not_observed():
+    class Costly(Cart):
+        def __init__(self):
+            super().__init__((2,))
+            self.observation_spec["cost"] = Unbounded((2, 1))
+
+        def _reset(self, tensordict):
+            return super()._reset(tensordict).set("cost", torch.zeros(2, 1))
+
+        def _step(self, tensordict):
+            return super()._step(tensordict).set("cost", torch.full((2, 1), 3.0))
+
+    env = hamflow.from_torchrl(Costly, reward_is="rate", lanes=3)
+    assert env.reset()["observation"].shape == (3, 1)
+    hold = env.advance(torch.zeros(3, 1))
+    assert torch.allclose(hold["cost"], 3 * hold["duration"])

@@ -1,0 +1,75 @@
+"""An environment that exists only once, as a rig or a licensed simulator does."""
+
+import weakref
+from collections.abc import Callable
+from multiprocessing.util import Finalize
+from typing import Any
+
+from hamflow.envs.simulator import Simulator
+from hamflow.errors import SettingError
+
+
+class Instance:
+    """Takes the place of `make_env`, and returns the same environment at every call.
+
+    With a `make_env`, hamflow owns `env`: it closes it, and makes it again if it is needed after
+    that. Without one, it is the user's to close.
+    """
+
+    def __init__(self, env: Any, make_env: Callable[[], Any] | None = None) -> None:
+        self.make_env = make_env
+        self._user: weakref.ref[Simulator] | None = None
+        self._keep(env)
+
+    def __call__(self) -> Any:
+        if self.env is None and self.make_env:
+            self._keep(self.make_env())
+        return self.env
+
+    @property
+    def user(self) -> Simulator | None:
+        """The batch whose episode it is in."""
+        return self._user() if self._user else None
+
+    def lend(self, user: Simulator) -> None:
+        if self.user is not None:
+            raise SettingError(
+                "This environment exists only once, and another batch is stepping it. Close that"
+                " one first. To evaluate while it trains, pass a function that builds new ones."
+            )
+        self._user = weakref.ref(user)
+
+    def take_back(self) -> None:
+        self._user = None
+
+    def close(self) -> None:
+        if self._close:
+            self._close()
+            self._keep(None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process makes its own, where there is a function for that.
+        return Instance, (None, self.make_env) if self.make_env else (self.env,)
+
+    def _keep(self, env: Any) -> None:
+        self.env = env
+        is_ours = env is not None and self.make_env
+        self._close = Finalize(self, env.close, exitpriority=1) if is_ours else None
+
+
+def is_object(given: object) -> bool:
+    """Whether it is an environment, and not a class or a function that makes one."""
+    return hasattr(given, "step") and not isinstance(given, type)
+
+
+def as_instance(make_env: Callable[[], Any], first: Any) -> Instance | None:
+    """`first`, if `make_env` cannot make another beside it. Otherwise that is closed."""
+    try:
+        second = make_env()
+    except Exception:
+        return Instance(first, make_env)
+    if getattr(second, "unwrapped", second) is getattr(first, "unwrapped", first):
+        return Instance(first)
+    second.close()
+    first.close()
+    return None
