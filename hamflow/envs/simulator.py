@@ -76,6 +76,13 @@ class Simulator(Resumable, ABC):
     def hold(self, action: Tensor, duration: Tensor) -> Hold:
         """Hold each lane's action for as near to its float64 `duration` as the system allows."""
 
+    def as_seen(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The last hold's first observation and its action, as the user's own system had them.
+
+        It is given what the policy saw and chose, right after `hold` and before any restart.
+        """
+        return observation, action
+
     def move(self, device: torch.device) -> None:
         """Step the allocated lanes on `device`, if this kind of system can."""
 

@@ -27,6 +27,10 @@ class Evaluation:
     discounted_returns: tuple[float, ...] = ()
     """Empty where no discount rate is known."""
     discount_rate: float | None = None
+    times: tuple[float, ...] = ()
+    """How long each episode lasted, in time units."""
+    costs: tuple[float, ...] = ()
+    """Each episode's integral of the cost rate. Empty where the environment reports no cost."""
 
     @property
     def integrated_return(self) -> float:
@@ -51,6 +55,11 @@ class Evaluation:
     def reward_sum(self) -> float:
         """The mean sum of the reward rates at the ends of holds, whatever their durations."""
         return fmean(self.reward_sums)
+
+    @property
+    def cost_rate(self) -> float | None:
+        """The cost of all episodes per unit of their time, or None if no cost is reported."""
+        return math.fsum(self.costs) / math.fsum(self.times) if self.costs else None
 
     def _discounted(self) -> tuple[float, ...]:
         if self.discount_rate is None:
@@ -122,4 +131,6 @@ def evaluate(
         tuple(found.reward_sum.tolist()),
         () if rate is None else tuple(found.discounted.tolist()),
         rate,
+        tuple(found.time.tolist()),
+        () if np.isnan(found.cost).all() else tuple(np.nan_to_num(found.cost).tolist()),
     )

@@ -31,10 +31,14 @@ class Episodes:
     reward_sum: np.ndarray
     decisions: np.ndarray
     steps: np.ndarray
-    """What it cost. A lane is stepped until the last one of its batch has ended."""
+    """What it took to run. A lane is stepped until the last one of its batch has ended."""
     last_observation: np.ndarray
     tail: np.ndarray
     """The discount on whatever would follow a truncated episode, and 0 after a true end."""
+    time: np.ndarray
+    """How long it lasted, in time units."""
+    cost: np.ndarray
+    """The integral of the cost rate, or NaN where the environment reports none."""
 
     def __len__(self) -> int:
         return len(self.integrated)
@@ -138,6 +142,8 @@ class _Tally:
         self.running, self.steps, self._rate = running, 0, discount_rate
         self._integrated, self._discounted, self._sum, self._tail = np.zeros((4, len(numbers)))
         self._discount, self._decisions = np.ones(len(numbers)), np.zeros(len(numbers), np.int64)
+        self._time, self._cost = np.zeros((2, len(numbers)))
+        self._has_cost = False
         self._last = np.zeros(observation.shape, np.float32)
         self._traced = np.array(numbers[: max(0, TRACED - numbers.start)])
         self._visits, self._next_visit = visits if len(self._traced) else None, 0
@@ -154,6 +160,10 @@ class _Tally:
         self._discounted += mean_discount * (reward - lump) + self._discount * lump
         self._sum += rate
         self._decisions += self.running
+        self._time += duration
+        if keys.COST in after:
+            self._has_cost = True
+            self._cost += np.where(self.running, after[keys.COST].numpy()[:, 0], 0)
         if self._visits is not None:
             self._visit(self._visits, observation, action, duration, mean_discount)
         self.steps += 1
@@ -172,6 +182,8 @@ class _Tally:
             "steps": np.full(len(self._sum), self.steps),
             "last_observation": self._last,
             "tail": self._tail,
+            "time": self._time,
+            "cost": self._cost if self._has_cost else np.full_like(self._cost, np.nan),
         }
         return [named[field.name][rows] for field in fields(Episodes)]
 

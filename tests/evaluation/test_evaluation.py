@@ -119,6 +119,29 @@ def test_lanes_that_end_early_do_not_shift_the_noise_of_the_others(sde):
     assert 10 < np.equal(stays, quits).sum() < 35
 
 
+def test_the_cost_rate_is_all_the_cost_over_all_the_time(sde):
+    class Costly(SDESimulator):
+        def hold(self, action, duration):
+            hold = super().hold(action, duration)
+            return hold._replace(cost=action[:, 0] * hold.duration, terminated=action[:, 0] > 1)
+
+    usual = sde(
+        drift=lambda x, a: 0 * x,
+        diffusion=lambda x, a: 0 * x,
+        clock=hamflow.clocks.Regular(0.1),
+        episode_duration=1.0,
+    )
+    env = TimedEnv(Costly(usual.simulator.problem, 0.1, 1.0), usual.clock)
+    result = hamflow.evaluate(lambda x: 2.0 if x[0] > 0 else 0.5, env, 10)
+    brief = np.less(result.times, 0.5)
+    assert 0 < brief.sum() < 10
+    assert result.times == pytest.approx(np.where(brief, 0.1, 1.0))
+    assert result.costs == pytest.approx(np.where(brief, 0.2, 0.5))
+    assert result.cost_rate == pytest.approx(sum(result.costs) / sum(result.times))
+    assert hamflow.evaluate(lambda x: 0.0, env, 2).cost_rate == 0
+    assert hamflow.evaluate(lambda x: 0.0, usual, 2).cost_rate is None
+
+
 def test_jumps_that_a_policy_causes_do_not_shift_later_holds(sde):
     holds = []
 
