@@ -11,8 +11,12 @@ from torch import Tensor
 
 from hamflow.actions import Box
 from hamflow.agents import inputs
+from hamflow.agents.controller import Controller
+from hamflow.agents.guides import StartFrom, guides_of
 from hamflow.agents.policy import Policy, in_user_form
 from hamflow.algorithms import Settings
+from hamflow.envs import TimedEnv
+from hamflow.envs.harness import harnessed
 from hamflow.errors import SettingError
 from hamflow.modules.custom import NetworksLike
 from hamflow.runs.record import Record
@@ -36,12 +40,23 @@ class Agent(Record):
 
     def act(self, observation: Any) -> Any:
         """The best action, or the mode of a soft policy."""
-        rows, batch, device = inputs.observations(self.system.layout, observation)
+        rows, batch, device = self._rows(observation)
         if len(rows) == 1 and self.model.normalizer.mean.is_cpu:
             with torch.inference_mode():
                 action = self.model.act(torch.from_numpy(rows))
-            return _shaped(in_user_form(self.model.actions, action).numpy(), batch, device)
-        return _shaped(self._in_parts(Policy(self.model), rows), batch, device)
+            return inputs.shaped(in_user_form(self.model.actions, action).numpy(), batch, device)
+        return inputs.shaped(self._in_parts(Policy(self.model), rows), batch, device)
+
+    def controller(self) -> Controller:
+        """A new controller for one episode. It remembers what the agent needs it to."""
+        return Controller(self)
+
+    def harnessed(self, env: TimedEnv, *, charges: bool = False) -> TimedEnv:
+        """`env` as its networks meet it. With `charges`, rewards are less the price of the cost."""
+        self.require_fit(env)
+        if (harness := self.harness) is None:
+            return env
+        return harnessed(env, harness, guides_of(self.start_from, harness.plan), charges=charges)
 
     def value(self, observation: Any) -> Any:
         """V, in reward × time."""
@@ -83,14 +98,26 @@ class Agent(Record):
             return log_prob.masked_fill(((action < low) | (action > high)).any(-1), -torch.inf)
         return log_prob
 
+    def _rows(self, observation: Any) -> tuple[np.ndarray, tuple[int, ...], torch.device | None]:
+        if (harness := self.harness) is None:
+            return inputs.observations(self.system.layout, observation)
+        if harness.plan.has_state:
+            raise SettingError(
+                "With memory, action_rate_limit or start_from, an agent's answers depend on the"
+                " episode so far. Make controller = agent.controller(), and call that at each"
+                " decision."
+            )
+        rows, batch, device = inputs.observations(harness.plan.layout, observation)
+        return np.insert(rows, 0, harness.price_level.item(), 1), batch, device
+
     def _of_observations(self, method: Callable[..., Tensor], observation: Any) -> Any:
-        rows, batch, device = inputs.observations(self.system.layout, observation)
-        return _shaped(self._in_parts(method, rows), batch, device)
+        rows, batch, device = self._rows(observation)
+        return inputs.shaped(self._in_parts(method, rows), batch, device)
 
     def _of_pairs(self, method: Callable[..., Tensor], observation: Any, action: Any) -> Any:
-        rows, batch, device = inputs.observations(self.system.layout, observation)
+        rows, batch, device = self._rows(observation)
         rows, actions, batch = inputs.with_actions(rows, batch, self.system.actions, action)
-        return _shaped(self._in_parts(method, rows, actions), batch, device)
+        return inputs.shaped(self._in_parts(method, rows, actions), batch, device)
 
     @torch.no_grad()
     def _in_parts(self, method: Callable[..., Tensor], *columns: np.ndarray) -> np.ndarray:
@@ -99,18 +126,20 @@ class Agent(Record):
 
 
 def load(
-    folder: str | Path, networks: NetworksLike = None, algorithm: type[Settings] | None = None
+    folder: str | Path,
+    networks: NetworksLike = None,
+    algorithm: type[Settings] | None = None,
+    start_from: StartFrom | None = None,
 ) -> Agent:
-    """The agent saved in a folder. One with your own `networks` or `algorithm` needs them again.
+    """The agent saved in a folder. One with your own `networks` or `algorithm` needs them again,
+    and one that began at your controller needs `start_from` before it can act.
 
     If its run diverged, it says so on the standard error stream, and in `agent.verdict`.
     """
     agent = Agent.read(Path(folder), networks, algorithm)
+    if start_from is not None and not agent.system.is_guided:
+        raise SettingError(f"{folder} was trained without start_from. Leave it out.")
+    agent.start_from = start_from
     if agent.verdict and agent.verdict.divergence:
         print(f"{folder}: {agent.verdict.findings[0]}", file=sys.stderr)
     return agent
-
-
-def _shaped(rows: np.ndarray, batch: tuple[int, ...], device: torch.device | None) -> Any:
-    answer = rows.reshape(batch + rows.shape[1:])
-    return answer[()] if device is None else torch.from_numpy(answer).to(device)

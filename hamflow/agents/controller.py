@@ -29,7 +29,11 @@ class Controller:
     def __call__(self, observation: Any, dt: float | None = None) -> Any:
         """The action for one observation. `dt` is the time since the last call. The first decision
         needs none, and nor does a regular clock."""
-        (layout, actions), model, harness = self.agent.system.spaces, self.agent.model, self._harness
+        (layout, actions), model, harness = (
+            self.agent.system.spaces,
+            self.agent.model,
+            self._harness,
+        )
         rows, batch, device = inputs.observations(layout, observation)
         if math.prod(batch) != 1:
             raise SettingError(

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,11 @@ class Guides:
         if len({id(self._controllers[lane]) for lane in lanes}) < len(lanes):
             _require_stateless(self._controllers[lanes[0]])
         return torch.tensor(self._actions)
+
+
+def guides_of(start_from: StartFrom | None, plan: Plan) -> Callable[[], Guides] | None:
+    """What makes the `Guides` of a batch, if `plan` has any."""
+    return partial(Guides, start_from, plan) if plan.offsets else None
 
 
 def new_controller(start_from: StartFrom) -> Callable[[Any], Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from torch import Tensor, device
+from torch import Tensor, device, from_numpy
 
 from hamflow import keys
 from hamflow.actions import ActionSet, Box
@@ -90,6 +90,12 @@ def as_given(layout: Layout, row: np.ndarray) -> Any:
             int(part.argmax()) + entry.start if entry.choices else part.reshape(entry.shape)
         )
     return _with_tuples(root[None])
+
+
+def shaped(rows: np.ndarray, batch: Batch, home: device | None) -> Any:
+    """Rows in the batch axes that the user gave, and as a tensor if those were."""
+    answer = rows.reshape(batch + rows.shape[1:])
+    return answer[()] if home is None else from_numpy(answer).to(home)
 
 
 def _with_tuples(tree: Any) -> Any:

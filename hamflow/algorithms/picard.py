@@ -22,7 +22,7 @@ from hamflow.modules.exploration import Explorer
 from hamflow.modules.grid import fits_grid
 from hamflow.modules.model import Model
 from hamflow.modules.observations import Normalizer, TimeForm, Whitener
-from hamflow.modules.picard import PicardModel
+from hamflow.modules.picard import OffsetModel, PicardModel
 from hamflow.objectives import PicardLoss
 from hamflow.objectives.tracking import track
 
@@ -183,7 +183,8 @@ class Picard(Soft, Decoupled):
             track(model, loss, batch, share)
 
     def model(self, system: System, own: Networks) -> DecoupledModel:
-        kind = PicardModel if self.follows_data else DecoupledModel
+        adaptive = OffsetModel if system.is_guided else PicardModel
+        kind = adaptive if self.follows_data else DecoupledModel
         model = self._model(kind, system, self._bodies(own, system, self.flow_step))
         if isinstance(model, PicardModel):
             opening = OPEN_EPISODES * self.lanes * system.episode_decisions
@@ -271,7 +272,7 @@ class Picard(Soft, Decoupled):
         is_large = system.has_equations and not fits_grid(system.actions)
         if is_large or self._searches(system):
             return SEARCH_SHARE
-        return PROPOSAL_SHARE * (system.actions.size == 1)
+        return PROPOSAL_SHARE * (system.actions.size == 1 and not system.is_guided)
 
     def _usual_bodies(self, system: System, step: float) -> Bodies:
         usual = super()._usual_bodies(system, step)

@@ -23,13 +23,19 @@ def actions_of(log: "Log") -> ActionSet:
     return Box(tuple(options["action_low"]), tuple(options["action_high"]))
 
 
-def transitions(log: "Log") -> TensorDictBase:
-    """Flat and in order, with the keys that an environment gives. None has a midpoint."""
+def transitions(log: "Log", seen: torch.Tensor | None = None) -> TensorDictBase:
+    """Flat and in order, with the keys that an environment gives. None has a midpoint.
+
+    `seen` takes the place of the observations, with a row for each of the log's.
+    """
     start = np.flatnonzero(log.duration)
 
     def column(values: np.ndarray) -> torch.Tensor:
         rows = np.ascontiguousarray(values, bool if values.dtype == bool else np.float32)
         return torch.from_numpy(rows).reshape(len(start), -1)
+
+    def observed(rows: np.ndarray) -> torch.Tensor:
+        return column(log.observation(rows)) if seen is None else seen[rows]
 
     duration, given = column(log.duration[start]), column(log.reward[start])
     terminated, is_rate = column(log.terminated[start + 1]), log.options["reward_is"] == "rate"
@@ -37,7 +43,7 @@ def transitions(log: "Log") -> TensorDictBase:
     lump = column(log.reward[start + 1]) * terminated * (not is_rate)
     action = column(log.action(start))
     after = {
-        keys.OBSERVATION: column(log.observation(start + 1)),
+        keys.OBSERVATION: observed(start + 1),
         keys.DURATION: duration,
         keys.REWARD: (given * duration if is_rate else given) + lump,
         keys.REWARD_RATE: given if is_rate else given / duration,
@@ -46,7 +52,7 @@ def transitions(log: "Log") -> TensorDictBase:
         keys.DONE: column(log.duration[start + 1] == 0),
     }
     before = {
-        keys.OBSERVATION: column(log.observation(start)),
+        keys.OBSERVATION: observed(start),
         keys.ACTION: action if isinstance(actions_of(log), Box) else action[:, 0].long(),
     }
     return TensorDict(before | {"next": after}, [len(start)])

@@ -8,6 +8,7 @@ from hamflow.evaluation.trial import Duel, exceeds
 
 SHORT_SIGHT = 3
 """A lookahead of fewer holds than this sees little of what an action does."""
+KEPT_START = "So that you get nothing worse, the agent acts exactly as your controller does."
 
 
 def too_brief(decisions: int, length: int) -> str:
@@ -61,6 +62,22 @@ def not_better(
             " observation, the reward and the durations mean what you intend."
         )
     return f"{measured} {cause}"
+
+
+def not_improved(duel: Duel) -> str:
+    return (
+        f"The learned policy is not clearly better than your controller: it gains"
+        f" {duel.gains.mean():.4g} ± {standard_error(duel.gains):.2g} over {len(duel.gains)} paired"
+        " episodes. Yours may be near the best. Otherwise raise decisions, or pass memory= if the"
+        " plant has a delay or hidden state."
+    )
+
+
+def over_limit(rate: float, error: float, limit: float) -> str:
+    return (
+        f"The cost is {rate:.4g} ± {error:.2g} per unit of time, over the limit of {limit:.4g}. No"
+        " policy may be able to keep to it. Raise cost_limit, or else decisions."
+    )
 
 
 def wrong_value(values: np.ndarray, earned: np.ndarray) -> str:

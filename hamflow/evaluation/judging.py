@@ -12,11 +12,12 @@ from hamflow.agents.agent import Agent
 from hamflow.agents.policy import in_user_form
 from hamflow.envs import TimedEnv
 from hamflow.errors import DivergenceError
-from hamflow.evaluation import controllers, findings
+from hamflow.evaluation import controllers, findings, pricing
 from hamflow.evaluation.calibration import values_and_returns
 from hamflow.evaluation.constants import best_constant
 from hamflow.evaluation.returns import standard_error
-from hamflow.evaluation.rollouts import Actor
+from hamflow.evaluation.rollouts import Actor, Episodes
+from hamflow.evaluation.sparing import SparingTrial, is_ahead
 from hamflow.evaluation.trial import Duel, Measurement, Trial, Weights, exceeds
 from hamflow.plumbing import seeds
 from hamflow.runs.verdict import Verdict
@@ -57,13 +58,23 @@ def judge(
     notes: dict[str, Any] = {"ok": False, "findings": []}
     with seeds.seeded(settings.seed, "verdict"):
         try:
-            last = last or Measurement.of(agent, env, settings.evaluation_episodes, settings.seed)
-            _judge(Trial(agent, env, last, decisions), decisions, earlier, notes)
+            if env.simulator.is_single:
+                # The first episode was not learned from, and so is not among the decisions.
+                spent = decisions + agent.system.episode_decisions
+                _judge_sparingly(agent, env, settings.decisions - spent, notes)
+            else:
+                count = settings.evaluation_episodes
+                last = last or Measurement.of(agent, env, count, settings.seed)
+                _judge(Trial(agent, env, last, decisions), decisions, earlier, notes)
+                _note_cost(agent, last.episodes, notes)
         except Exception as error:
             # Baselines take a user's environment where training never did, and whatever breaks
             # there must not cost them the trained agent.
             notes["ok"] = False
             notes["findings"].append(findings.unjudged(error))
+    if agent.harness and agent.system.is_guided and not notes.setdefault("is_improved", False):
+        agent.harness.share.zero_()
+        notes["findings"].append(findings.KEPT_START)
     return Verdict.of(**notes)
 
 
@@ -83,11 +94,13 @@ def _judge(trial: Trial, decisions: int, earlier: Earlier | None, notes: dict[st
     """Fills in `notes` as it goes, so that an error loses nothing that is already known."""
     agent = trial.agent
     _note_returns(trial.returns, notes)
-    if trial.is_brief and decisions < BRIEF_EPISODES * trial.length:
+    is_guided = agent.system.is_guided
+    if not is_guided and trial.is_brief and decisions < BRIEF_EPISODES * trial.length:
         _note_value(trial, notes)
         notes["findings"].append(findings.too_brief(decisions, trial.length))
         return
-    random = _duel(trial, controllers.uniform(agent.system.actions, trial.seed("random")), 0.0)
+    first = _first_rival(agent, trial.seed("random"))
+    random = _duel(trial, first, 0.0)
     floor = -np.inf if random is None else float(random.rival.mean())
     if earlier and (setback := _setback(trial, earlier, floor)):
         agent.model.load_state_dict(earlier.weights)
@@ -98,6 +111,11 @@ def _judge(trial: Trial, decisions: int, earlier: Earlier | None, notes: dict[st
         notes["steps"] = trial.steps + int(fresh.episodes.steps.sum()) + again.steps
         return
 
+    if is_guided:
+        _note_start(random, random is None or bool(exceeds(random.gains, 0.0)), notes)
+        notes["steps"] = trial.steps
+        _note_value(trial, notes, [random] if random else [])
+        return
     notes["random_return"] = floor
     rivals = [("random actions", random, 0.0)] if random else []
     beats_random = random is None or bool(exceeds(random.gains, 0.0))
@@ -123,9 +141,61 @@ def _judge(trial: Trial, decisions: int, earlier: Earlier | None, notes: dict[st
     _note_value(trial, notes, [duel for _, duel, _ in rivals])
 
 
+def _first_rival(agent: Agent, seed: int) -> Actor:
+    """The user's controller, which is an offset of zero, or else random actions."""
+    actions = agent.system.actions
+    if agent.system.is_guided:
+        return controllers.constant(np.zeros((1, actions.size), np.float32))
+    return controllers.uniform(actions, seed)
+
+
+def _note_start(duel: Duel | None, is_improved: bool, notes: dict[str, Any]) -> None:
+    notes |= {"ok": is_improved, "is_improved": is_improved}
+    if duel is not None:
+        notes["start_return"] = float(duel.rival.mean())
+        _note_returns(duel.rival + duel.gains, notes)
+        if not is_improved:
+            notes["findings"].append(findings.not_improved(duel))
+
+
+def _note_cost(agent: Agent, episodes: Episodes, notes: dict[str, Any]) -> None:
+    if (limit := agent.settings.cost_limit) is not None:
+        rate, error = pricing.cost_rate(episodes)
+        notes |= {"cost_rate": rate, "cost_limit": limit}
+        if pricing.breaks_limit(episodes, limit):
+            notes["ok"] = False
+            notes["findings"].append(findings.over_limit(rate, error, limit))
+
+
+def _judge_sparingly(agent: Agent, env: TimedEnv, steps: int, notes: dict[str, Any]) -> None:
+    """On a plant that exists once, in the `steps` that are left of the budget."""
+    trial = SparingTrial(agent, env, steps, rivals=1 if agent.system.is_guided else 2)
+    if not trial.run(_first_rival(agent, trial.seed)):
+        notes["findings"].append(findings.too_brief(agent.settings.decisions, trial.length))
+    elif agent.system.is_guided:
+        _note_start(trial.duels[0], is_ahead(trial.duels[0].gains), notes)
+    else:
+        # Searching for the best constant would take the whole budget.
+        typical = _typical_action(agent, trial.first)[0]
+        trial.run(controllers.constant(np.array([typical])))
+        random, constant = trial.duels
+        shown = _as_shown(agent, typical)
+        notes |= {"random_return": float(random.rival.mean()), "constant_action": shown}
+        notes["constant_return"] = float(constant.rival.mean())
+        _note_returns(random.rival + random.gains, notes)
+        rivals = {"random actions": random, f"the constant action {shown}": constant}
+        facts = {"beats_random": is_ahead(random.gains), "is_level": not random.gains.any()}
+        lost = [(name, duel) for name, duel in rivals.items() if not is_ahead(duel.gains)]
+        notes["findings"] += [findings.not_better(agent, *each, 0.0, **facts) for each in lost[:1]]
+        notes["ok"] = not lost
+    if trial.duels:
+        _note_cost(agent, trial.first.episodes, notes)
+    notes["steps"] = trial.steps
+
+
 def _nearest_constant(trial: Trial, margin: float) -> tuple[np.ndarray, Duel] | None:
     """The constant action that comes nearest to the policy, on episodes that did not choose it."""
-    typical, is_steady = _typical_action(trial)
+    typical, is_steady = _typical_action(trial.agent, trial.first)
     duels: list[tuple[np.ndarray, Duel]] = []
 
     def leads_by(action: np.ndarray) -> float:
@@ -180,9 +250,9 @@ def _setback(trial: Trial, earlier: Earlier, random: float) -> Duel | None:
     return duel if duel and exceeds(-duel.gains, margin) else None
 
 
-def _typical_action(trial: Trial) -> tuple[np.ndarray, bool]:
+def _typical_action(agent: Agent, measured: Measurement) -> tuple[np.ndarray, bool]:
     """The policy's mean or commonest action over time, and whether it hardly leaves that."""
-    actions, visits = trial.agent.system.actions, trial.first.visits
+    actions, visits = agent.system.actions, measured.visits
     taken = np.concatenate([visit.action for visit in visits])
     time = np.concatenate([visit.time for visit in visits])
     if not isinstance(actions, Box):
@@ -207,6 +277,9 @@ def _note_returns(returns: np.ndarray, notes: dict[str, Any]) -> None:
 
 
 def _note_value(trial: Trial, notes: dict[str, Any], duels: list[Duel] | None = None) -> None:
+    if trial.agent.settings.cost_limit is not None:
+        # V is then less the price of the cost, which returns are not.
+        return
     values, earned = values_and_returns(trial.agent, trial.first)
     notes |= {"value": float(values.mean()), "earned_value": float(earned.mean())}
     # Where returns happen to lie near zero, the lead over the nearest rival gives the scale.

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import cast
 
 import numpy as np
 
 from hamflow import clocks
 from hamflow.agents.agent import Agent
+from hamflow.agents.controller import Controller as AgentController
 from hamflow.envs import TimedEnv
 from hamflow.envs.opening import as_timed
 from hamflow.errors import SettingError, require_count, require_positive
@@ -104,6 +106,9 @@ def evaluate(
     if agent is not None and policy is not None:
         raise SettingError("agent is another name for policy. Pass only one of them.")
     policy = agent if policy is None else policy
+    if isinstance(policy, AgentController):
+        # Only the agent is told how long each hold lasted.
+        policy = cast(Agent, policy.agent)
     if not isinstance(policy, Agent) and (not callable(policy) or isinstance(policy, type)):
         raise SettingError(
             f"The policy is {policy!r}. Pass an agent from hamflow.train or hamflow.load, a"
@@ -113,7 +118,7 @@ def evaluate(
     require_count("episodes", episodes)
     require_count("seed", seed, least=0)
     if isinstance(policy, Agent):
-        policy.require_fit(env)
+        env = policy.harnessed(env)
         actor, in_turn = controllers.of_model(policy.model, policy.device), False
         usual_rate: float | None = policy.settings.discount_rate
     else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hamflow.agents.agent import Agent
 from hamflow.envs import TimedEnv
-from hamflow.evaluation import controllers
+from hamflow.evaluation import controllers, pricing
 from hamflow.evaluation.returns import standard_error
 from hamflow.evaluation.rollouts import Actor, Episodes, Visit, roll_out
 from hamflow.modules.model import Model
@@ -132,7 +132,7 @@ class Trial:
         self.batches += 1
         found = roll_out(actor, self.env, count, seed, rate, starts=starts, longest=longest)
         self.steps += int(found.steps.sum())
-        return found
+        return replace(found, integrated=pricing.charged(found, self.agent))
 
     def duel(self, actor: Actor, margin: float, weights: Weights | None = None) -> Duel:
         """Run more episodes until it is clear whether the agent leads by `margin`, or too costly.

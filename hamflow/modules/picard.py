@@ -163,3 +163,11 @@ class PicardModel(DecoupledModel):
     def _rates(self, observation: Tensor, action: Tensor) -> tuple[Tensor, ...]:
         own = () if self.actor_network is None else (super().act(observation),)
         return self.rate_network.module(observation, action, *own)
+
+
+class OffsetModel(PicardModel):
+    """Corrects a user's controller. Its one proposal begins at no correction."""
+
+    @property
+    def proposals(self) -> int:
+        return 1

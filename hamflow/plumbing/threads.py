@@ -1,5 +1,6 @@
 """How many threads torch uses."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -33,3 +34,15 @@ def _keep_working_memory() -> None:
     """Once glibc has freed a block this large, it stops returning smaller ones to the system, and
     an update stops faulting its working memory in again at every step."""
     torch.empty(30 << 20, dtype=torch.uint8)
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Put off the search for cyclic garbage, which with torch loaded can take a tenth of a second."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from hamflow.agents.agent import Agent, load
+from hamflow.agents.guides import StartFrom
 from hamflow.algorithms import Algorithm, Settings
 from hamflow.envs.opening import EnvLike
 from hamflow.errors import RunFolderError, SettingError
@@ -37,6 +38,7 @@ def train(
     out: str | Path | None = None,
     config: str | Path | None = None,
     networks: NetworksLike = None,
+    start_from: StartFrom | None = None,
     probe: Probe | None = None,
     callback: Callback | None = None,
     logger: LoggerLike = None,
@@ -57,6 +59,8 @@ def train(
         config: A TOML file of `settings`, and maybe the name of a task as `env`. Arguments win.
         networks: A function of the numbers of inputs and outputs that returns a `torch.nn.Module`,
             or a dictionary of such functions under "critic" and "actor".
+        start_from: A function that returns a new controller of yours, such as a PID. The agent
+            learns a correction to it, and keeps that only if it proves better.
         probe: A function of the agent whose results are added to each row of progress.csv.
         callback: A function of the agent and each new row. Returning True stops the run.
         logger: "tensorboard", "wandb" or a TorchRL logger, which gets the rows too.
@@ -74,8 +78,15 @@ def train(
         run_folder.require_free(out)
     require_logger(logger, out)
     place = require_device(device)
-    usual = reading_options(algorithm.environment) if isinstance(algorithm, Agent) else None
-    source, settings = gather(env, config, settings, usual)
+    usual = None
+    if isinstance(algorithm, Agent):
+        usual, start_from = (
+            reading_options(algorithm.environment),
+            start_from or algorithm.start_from,
+        )
+        if start_from and not algorithm.system.is_guided:
+            raise SettingError("This agent was trained without start_from. Leave that out.")
+    source, settings = gather(env, config, settings, usual, start_from)
     agent = prepared(algorithm, source, networks, settings)
     watchers = {"probe": probe, "callback": callback, "logger": logger, "progress": progress}
     return _fit(agent, source, place, ray, out=out, **watchers)
@@ -88,6 +99,7 @@ def resume(
     *,
     networks: NetworksLike = None,
     algorithm: type[Settings] | None = None,
+    start_from: StartFrom | None = None,
     probe: Probe | None = None,
     callback: Callback | None = None,
     logger: LoggerLike = None,
@@ -97,10 +109,10 @@ def resume(
 ) -> Agent:
     """Take a run from its last checkpoint to its end. A finished one is only loaded.
 
-    A folder stores no code, so your own `env`, `networks` and `algorithm` are passed again. The
-    other arguments are those of `train`, and `device` is by default the one it began on.
+    A folder stores no code, so your own `env`, `networks`, `algorithm` and `start_from` are passed
+    again. The other arguments are those of `train`; `device` is by default the one it began on.
     """
-    agent, folder = load(folder, networks, algorithm), Path(folder)
+    agent, folder = load(folder, networks, algorithm, start_from), Path(folder)
     if read_status(folder) == "finished":
         return agent
     require_resumable(folder)

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeIs
 
 from hamflow.agents.agent import Agent
+from hamflow.agents.guides import StartFrom
 from hamflow.envs.opening import OWN_OPTIONS, TASK_OPTIONS, EnvLike, open_env
 from hamflow.errors import RunFolderError, SettingError
 from hamflow.runs.environments import load_env
 from hamflow.training.sources.base import Source
-from hamflow.training.sources.lanes import Lanes
 from hamflow.training.sources.logs import Logged
+from hamflow.training.sources.rig import source_on
 
 if TYPE_CHECKING:
     from hamflow.tables import Log
@@ -22,6 +23,7 @@ def gather(
     config: str | Path | None,
     given: dict[str, Any],
     usual: dict[str, Any] | None = None,
+    start_from: StartFrom | None = None,
 ) -> tuple[Source, dict[str, Any]]:
     """`usual` are the options for an environment that still has to be wrapped."""
     settings = (read_settings(Path(config)) if config else {}) | given
@@ -31,11 +33,22 @@ def gather(
             raise SettingError("A run takes an environment or a log. Train on one after the other.")
         env = source if is_log(source) else _read_log(source, settings)
     if is_log(env):
+        if start_from is not None:
+            raise SettingError(
+                "start_from needs an environment. From a log, learning begins at the logged"
+                " controller anyway, so leave it out."
+            )
         return Logged(env), settings
     if env is None and named is None:
         raise SettingError("Training needs an environment or a log. Pass env, or --env or --log.")
     options = {name: settings.pop(name) for name in {*TASK_OPTIONS, *OWN_OPTIONS} & settings.keys()}
-    return Lanes(open_env(named if env is None else env, usual, **options)), settings
+    if start_from is not None and not callable(start_from):
+        raise SettingError(
+            f"start_from is {start_from!r}. Pass a function that makes a controller."
+        )
+    return source_on(
+        open_env(named if env is None else env, usual, **options), start_from
+    ), settings
 
 
 def is_log(source: object) -> "TypeIs[Log]":
@@ -50,7 +63,7 @@ def saved_source(folder: Path, agent: Agent, given: "EnvLike | Log | None") -> S
     if "log" not in options:
         if is_log(given):
             raise RunFolderError(f"{folder} was begun on an environment. Pass that, and not a log.")
-        return Lanes(load_env(folder, given))
+        return source_on(load_env(folder, given), agent.start_from)
     if is_log(given):
         return Logged(given)
     if (file := options.pop("log")) is None or given is not None:

@@ -165,6 +165,8 @@ def _report(
     try:
         # Side streams, so that reporting does not change what is learned.
         with seeds.seeded(settings.seed, f"report {due}"):
+            if is_last:
+                learner.source.finish(agent)
             figures = learner.source.measure(agent, episodes)
             if not is_last:
                 learner.referee.consider(learner.decisions, figures["integrated_return"], episodes)

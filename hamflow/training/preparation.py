@@ -41,7 +41,7 @@ def prepared(
     else:
         name, own = name_of(kind := kind_of(start)), Networks.of(networks)
     asked = source.settings(kind, earlier, checked_settings(kind, given))
-    system, typical = source.system(asked)
+    system, typical = source.system(asked, earlier)
     if earlier:
         # The networks answer in units of the earlier rewards.
         before = earlier.system
@@ -51,12 +51,13 @@ def prepared(
         )
     settings = asked.resolve(system)
     with seeds.seeded(asked.seed, "networks"):
-        model = settings.model(system, own)
+        model = settings.whole_model(system, own)
     own.require_used(model)
     if settings.normalize and not earlier:
         model.normalizer.include(typical.get(keys.OBSERVATION))
     values = ((field, getattr(asked, field.name)) for field in dataclasses.fields(asked))
     chosen = {field.name: value for field, value in values if value != field.default}
     agent = Agent(name, settings, system, model, own, chosen, source.description, bool(earlier))
-    source.prime(agent, earlier)
+    agent.start_from = source.start_from
+    source.prime(agent, earlier, typical)
     return agent

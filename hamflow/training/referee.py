@@ -23,7 +23,10 @@ class Referee:
     def consider(self, decisions: int, earned: float, episodes: int) -> None:
         """Keep the present weights if no evaluation before has been better."""
         is_best = not (self.earlier and self.earlier.integrated_return > earned)
-        if is_best and self.source.env is not None:
+        env = self.source.env
+        # Under a limit a higher return may only have cost more, and one plant has no steps to spare.
+        is_comparable = self.agent.settings.cost_limit is None
+        if is_best and is_comparable and env is not None and not env.simulator.is_single:
             self.earlier = Earlier(decisions, earned, episodes, weights_of(self.agent.model))
 
     def conclude(self, decisions: int, excess: str | None, *, is_final: bool) -> None:

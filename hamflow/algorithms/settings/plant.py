@@ -33,7 +33,9 @@ class PlantOptions:
     the longest delay, or the time over which hidden state shows."""
     cost_limit: Annotated[NonNegative | None, Role.BUILT_IN, Role.NEEDS_AN_ENV] = None
     """The most that the mean cost per unit of time may be."""
-    action_rate_limit: Annotated[Any | None, _require_rates, Role.BUILT_IN, Role.NEEDS_AN_ENV] = None
+    action_rate_limit: Annotated[Any | None, _require_rates, Role.BUILT_IN, Role.NEEDS_AN_ENV] = (
+        None
+    )
     """How fast an action may change, per unit of time. In Python, also a list with one for each."""
 
     def plan(

@@ -1,15 +1,21 @@
 """What the training loop asks of an environment or a log."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
 from tensordict import TensorDictBase
 
+from hamflow.actions import ActionSet
 from hamflow.agents.agent import Agent
+from hamflow.agents.guides import StartFrom
 from hamflow.algorithms import Settings, System
 from hamflow.envs import TimedEnv
+from hamflow.envs.harness import Plan
+from hamflow.evaluation.pricing import first_price
 from hamflow.evaluation.trial import Measurement
+from hamflow.layouts import Layout
 from hamflow.modules.layers import ActionScale
 
 
@@ -24,6 +30,8 @@ class Source(ABC):
     """Where a policy can be tried, if anywhere."""
     last: Measurement | None = None
     """The newest episodes there, which the verdict goes on from."""
+    start_from: StartFrom | None = None
+    """Makes the user's controller, if learning begins there."""
     is_resumable = True
     """Whether its `snapshot` is all of its state."""
     is_fixed = False
@@ -38,12 +46,15 @@ class Source(ABC):
         """The `given` settings over the usual ones here, or over those of an `earlier` agent."""
 
     @abstractmethod
-    def system(self, asked: Settings) -> tuple[System, TensorDictBase]:
+    def system(self, asked: Settings, earlier: Agent | None) -> tuple[System, TensorDictBase]:
         """What an algorithm may know of the problem, and some typical transitions."""
 
-    def prime(self, agent: Agent, earlier: Agent | None) -> None:
+    def prime(self, agent: Agent, earlier: Agent | None, typical: TensorDictBase) -> None:
         """Give a new agent what it knows before training."""
         if earlier is None:
+            if agent.harness and (limit := agent.settings.cost_limit) is not None:
+                spread = agent.system.scales.reward_spread
+                agent.harness.price_unit.fill_(first_price(typical, spread, limit))
             return
         # A log knows the bounds of the actions only as far as it has them, so those stay.
         bounds = {
@@ -53,6 +64,8 @@ class Source(ABC):
             for name, bound in part.named_buffers()
         }
         agent.model.load_state_dict(earlier.model.state_dict() | bounds)
+        if agent.harness:
+            agent.harness.share.fill_(1)
 
     @abstractmethod
     def open(self, agent: Agent) -> None:
@@ -66,6 +79,9 @@ class Source(ABC):
     def measure(self, agent: Agent, episodes: int) -> dict[str, float]:
         """The figures of a row of progress.csv."""
 
+    def finish(self, agent: Agent) -> None:  # noqa: B027 (a log has nothing to settle)
+        """Settle what depends on the final networks, before they are measured."""
+
     def snapshot(self) -> dict[str, Any]:
         return {}
 
@@ -74,3 +90,18 @@ class Source(ABC):
 
     def close(self) -> None:  # noqa: B027 (a log holds nothing open)
         """Release what it holds."""
+
+
+def planned(
+    asked: Settings,
+    earlier: Agent | None,
+    spaces: tuple[Layout, ActionSet],
+    hold: float,
+    *,
+    is_guided: bool = False,
+) -> Plan | None:
+    """The harness that `asked` calls for, or that the networks of an `earlier` agent expect."""
+    if earlier is None:
+        return asked.plan(*spaces, hold, is_guided=is_guided)
+    plan = earlier.system.plan
+    return plan and dataclasses.replace(plan, layout=spaces[0], actions=spaces[1])

@@ -13,19 +13,25 @@ from torchrl.collectors import Collector
 from hamflow import keys
 from hamflow.accelerate import next_input
 from hamflow.agents.agent import Agent
+from hamflow.agents.guides import StartFrom, guides_of
 from hamflow.algorithms import Settings, System
 from hamflow.envs import TimedEnv
+from hamflow.envs.custom.factory import USUAL_DECISIONS
+from hamflow.envs.harness import Harness, Harnessed, Plan, harnessed
 from hamflow.errors import SettingError
+from hamflow.evaluation import pricing
 from hamflow.evaluation.trial import Measurement
 from hamflow.plumbing import seeds
 from hamflow.plumbing.resumable import Resumable
 from hamflow.runs.environments import describe
 from hamflow.training.defaults import continued_settings, made, starting_settings
-from hamflow.training.sources.base import Source
+from hamflow.training.sources.base import Source, planned
 from hamflow.training.sources.traits import measured
 
 COLLECTING = {"track_traj_ids": False, "auto_register_policy_transforms": False}
 """Options of TorchRL's `Collector` that spare it work which hamflow has no use for."""
+PRICE_MOVES = 20
+"""The price of a cost moves at each evaluation, so a run with a limit takes this many."""
 
 
 class Lanes(Source):
@@ -36,7 +42,10 @@ class Lanes(Source):
     """The collector's environment, or None if that is in other processes."""
     _policy: Any
 
-    def __init__(self, env: TimedEnv, collector: Any = None) -> None:
+    def __init__(
+        self, env: TimedEnv, collector: Any = None, start_from: StartFrom | None = None
+    ) -> None:
+        self.start_from, self._is_settled = start_from, False
         self.env, self.collector, self.description = env, collector, describe(env)
 
     def settings(
@@ -44,6 +53,11 @@ class Lanes(Source):
     ) -> Settings:
         if earlier is None:
             preset = given.pop("preset", None)
+            if self.start_from and "decisions" not in self.env.origin.defaults:
+                # The user's controller decides for one lane at a time, as in their own environment.
+                given = {"decisions": USUAL_DECISIONS} | given
+            if given.get("cost_limit") is not None:
+                given = {"evaluations": PRICE_MOVES} | given
             return made(kind, starting_settings(kind, self.env, preset, given))
         earlier.require_fit(self.env)
         if (horizon := earlier.system.scales.horizon) != self.env.simulator.horizon:
@@ -53,12 +67,15 @@ class Lanes(Source):
             )
         return made(kind, continued_settings(earlier, given))
 
-    def system(self, asked: Settings) -> tuple[System, TensorDictBase]:
-        return measured(self.env, asked)
+    def system(self, asked: Settings, earlier: Agent | None) -> tuple[System, TensorDictBase]:
+        plan = self._plan(asked, earlier, self.env.mean_duration)
+        return measured(self._harnessed(plan), asked)
 
     def open(self, agent: Agent) -> None:
         settings = agent.settings
-        agent.require_fit(self.env)
+        if self.collector is not None and agent.harness:
+            _require_harnessed(getattr(self.collector, "env", None))
+        self.env = agent.harnessed(self.env)
         if self.collector is None:
             # Making a collector tries the policy, which draws random numbers.
             with seeds.seeded(settings.seed, "collector"):
@@ -86,7 +103,13 @@ class Lanes(Source):
     def measure(self, agent: Agent, episodes: int) -> dict[str, float]:
         self.last = Measurement.of(agent, self.env, episodes, agent.settings.seed)
         found = self.last.episodes
-        return {"integrated_return": fmean(found.integrated), "reward_sum": fmean(found.reward_sum)}
+        row = {"integrated_return": fmean(found.integrated), "reward_sum": fmean(found.reward_sum)}
+        return row | self._priced(agent, pricing.cost_rate(found)[0])
+
+    def finish(self, agent: Agent) -> None:
+        self._is_settled, limit = True, agent.settings.cost_limit
+        if agent.harness and limit is not None and not self.env.simulator.is_single:
+            pricing.settle(agent, self.env, agent.harness, limit)
 
     def snapshot(self) -> dict[str, Any]:
         state = {name: part.snapshot() for name, part in self._explorers().items()}
@@ -109,16 +132,45 @@ class Lanes(Source):
         if self.collector is not None:
             self.collector.shutdown()
 
+    def _plan(self, asked: Settings, earlier: Agent | None, hold: float) -> Plan | None:
+        spaces = self.env.layout, self.env.actions
+        return planned(asked, earlier, spaces, hold, is_guided=self.start_from is not None)
+
+    def _harnessed(self, plan: Plan | None) -> TimedEnv:
+        """For a look at the plant before there is an agent. The cost has no price yet."""
+        if plan is None:
+            return self.env
+        return harnessed(self.env, Harness(plan), guides_of(self.start_from, plan), charges=True)
+
+    def _priced(self, agent: Agent, cost_rate: float) -> dict[str, float]:
+        """The columns of a run with a `cost_limit`. The price then moves towards meeting that."""
+        if agent.harness is None or (limit := agent.settings.cost_limit) is None:
+            return {}
+        row = {"cost_rate": cost_rate, "cost_limit": limit, "cost_price": agent.harness.price}
+        if not (self._is_settled or math.isnan(cost_rate)):
+            pricing.steer(agent.harness, cost_rate, limit)
+        return row
+
     def _explorers(self) -> dict[str, Resumable]:
         is_here = self.lanes is not None and isinstance(self._policy, torch.nn.Module)
         parts = self._policy.named_modules(prefix="policy") if is_here else ()
         return {name: part for name, part in parts if isinstance(part, Resumable)}
 
 
+def _require_harnessed(env: Any) -> None:
+    env = getattr(env, "base_env", env)
+    if env is not None and not isinstance(getattr(env, "simulator", None), Harnessed):
+        raise SettingError(
+            "With memory or a limit, the collector has to step the agent's harness. Give it"
+            " hamflow.training.training_lanes(agent, env)."
+        )
+
+
 def trimmed(batch: TensorDictBase) -> TensorDictBase:
     """Without the entries that only repeat the transition before, so that replay stays small."""
     ends = keys.DONE, keys.TERMINATED, keys.TRUNCATED
-    return batch.exclude(*keys.OF_A_HOLD, *keys.COEFFICIENTS, *ends, ("next", keys.TRUNCATED))
+    unread = ("next", keys.TRUNCATED), keys.COST, ("next", keys.COST)
+    return batch.exclude(*keys.OF_A_HOLD, *keys.COEFFICIENTS, *ends, *unread)
 
 
 def say_episodes_restart(holder: str) -> None:
@@ -134,6 +186,8 @@ def training_lanes(agent: Agent, env: TimedEnv, worker: int = 0, workers: int = 
 
     Where several `workers` have as many lanes each, `shortest_episode` is spread over them all."""
     device = None if agent.device.type == "cpu" else agent.device
+    if agent.harness:
+        env = agent.harnessed(env, charges=True)
     lanes = agent.settings.lanes_of(env, seeds.stream(agent.settings.seed, "training"), device)
     lanes.runaway = agent.system.runaway
     if agent.settings.shortest_episode:

@@ -1,24 +1,30 @@
 """Transitions from a log. With nothing to act in, an agent is judged by its own estimates."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from tensordict import TensorDictBase
+from torch import Tensor
 
+from hamflow.actions import Box
 from hamflow.agents.agent import Agent
 from hamflow.algorithms import Settings, System
 from hamflow.algorithms.settings.fields import Role, marked
 from hamflow.data import Scales, logged
+from hamflow.envs.harness import Harness, Plan
 from hamflow.errors import SettingError, require_positive
 from hamflow.evaluation.trial import weights_of
 from hamflow.layouts import Layout
 from hamflow.runs.environments import describe_log
 from hamflow.training.defaults import continued_settings, made
-from hamflow.training.sources.base import Source
+from hamflow.training.sources.base import Source, planned
 from hamflow.training.sources.cloning import fit_behaviour
+from hamflow.training.sources.traits import regular_duration
 
 if TYPE_CHECKING:
     from hamflow.tables import Log
@@ -26,6 +32,7 @@ if TYPE_CHECKING:
 
 class Logged(Source):
     is_fixed, score, axis = True, "policy_value", "updates"
+    _plan: Plan | None = None
 
     def __init__(self, log: "Log") -> None:
         self.log, self.total, self.description = log, log.transitions, describe_log(log)
@@ -35,7 +42,9 @@ class Logged(Source):
         self, kind: type[Settings], earlier: Agent | None, given: dict[str, Any]
     ) -> Settings:
         unusable = ["preset", *marked(kind, Role.SET_BY_A_LOG), *marked(kind, Role.NEEDS_AN_ENV)]
-        if refused := [name for name in unusable if given.get(name)]:
+        # A limit of 0 is a limit, where other settings are then off.
+        asked_for = given | {"cost_limit": given.get("cost_limit") is not None}
+        if refused := [name for name in unusable if asked_for.get(name)]:
             raise SettingError(
                 f"{refused[0]} needs an environment, but this is a log, all of which is used. Leave"
                 " it out; the budget is updates."
@@ -49,7 +58,9 @@ class Logged(Source):
         require_positive("With a log, discount_rate", asked.discount_rate)
         return asked
 
-    def system(self, asked: Settings) -> tuple[System, TensorDictBase]:
+    def system(self, asked: Settings, earlier: Agent | None) -> tuple[System, TensorDictBase]:
+        hold = float(self.log.duration.sum()) / self.total
+        self._plan = planned(asked, earlier, self._spaces, hold)
         typical = self._rows[:: 1 + self.total // 1_000_000]
         scales = Scales.measure(typical, asked.discount_rate)
         if scales.mean_duration > 5 * scales.lookahead:
@@ -59,19 +70,24 @@ class Logged(Source):
                 " unit, which for dates is the second, or read the log with a time_unit."
             )
         episode = self.total // self.log.episodes
-        return System(*self._spaces, scales, episode, None, None, logged=True), typical
+        layout, actions = self._spaces
+        if plan := self._plan:
+            plan = dataclasses.replace(plan, regular_duration=regular_duration(typical))
+            layout = plan.policy_layout
+        return System(layout, actions, scales, episode, None, None, True, plan=plan), typical
 
-    def prime(self, agent: Agent, earlier: Agent | None) -> None:
+    def prime(self, agent: Agent, earlier: Agent | None, typical: TensorDictBase) -> None:
         """The agent learns the logged behaviour afresh."""
         if (behaviour := agent.model.behaviour) is None:
             raise SettingError(f"{agent.algorithm} cannot keep to a log. Pass an environment.")
         fresh = weights_of(behaviour)
-        super().prime(agent, earlier)
+        super().prime(agent, earlier, typical)
         behaviour.load_state_dict(fresh)
         fit_behaviour(agent, self._rows)
 
     def open(self, agent: Agent) -> None:
         agent.require_like(*self._spaces)
+        self._plan = agent.system.plan
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         rows = self._rows
@@ -80,19 +96,37 @@ class Logged(Source):
         yield rows.unsqueeze(0)
 
     def measure(self, agent: Agent, episodes: int) -> dict[str, float]:
-        observations = self.log.observation(
-            np.random.default_rng(0).integers(self.log.rows, size=4_096)
-        )
-        return {
-            "integrated_return": math.nan,
-            "reward_sum": math.nan,
-            "logged_value": float(agent.logged_value(observations).mean()),
-            "policy_value": float(agent.value(observations).mean()),
-        }
+        model = agent.model
+        assert model.behaviour is not None
+        with torch.no_grad():
+            seen = self._sample.to(agent.device)
+            values = model.behaviour.value(seen)[0].mean().item(), model.value(seen).mean().item()
+        figures = dict.fromkeys(("integrated_return", "reward_sum"), math.nan)
+        return figures | {"logged_value": values[0], "policy_value": values[1]}
 
     @cached_property
     def _rows(self) -> TensorDictBase:
-        return logged.transitions(self.log)
+        return logged.transitions(self.log, None if self._plan is None else self._seen())
+
+    @cached_property
+    def _sample(self) -> Tensor:
+        rows = np.random.default_rng(0).integers(self.log.rows, size=4_096)
+        if self._plan is None:
+            return torch.tensor(self.log.observation(rows), dtype=torch.float32)
+        return self._seen()[rows]
+
+    def _seen(self) -> Tensor:
+        """Every row's observation, with what an agent would remember there."""
+        assert self._plan is not None
+        log, rows = self.log, np.arange(self.log.rows)
+        observation, action, duration = (
+            torch.tensor(column, dtype=torch.float32).reshape(log.rows, -1)
+            for column in (log.observation(rows), log.action(rows), log.duration)
+        )
+        # The last row of an episode may have no action.
+        action = action.nan_to_num()
+        is_box = isinstance(self._plan.actions, Box)
+        return Harness(self._plan).recall(observation, action if is_box else action[:, 0], duration)
 
     def _require_like(self, earlier: Agent) -> None:
         if not earlier.system.logged:

@@ -15,7 +15,7 @@ from tensordict.nn import TensorDictModuleBase
 
 from hamflow.agents.agent import Agent
 from hamflow.envs import TimedEnv
-from hamflow.errors import HamflowError, WorkerError
+from hamflow.errors import HamflowError, SettingError, WorkerError
 from hamflow.plumbing import cluster, seeds
 from hamflow.plumbing.processes import portable
 from hamflow.training.sources.lanes import (
@@ -41,7 +41,12 @@ class RemoteLanes(Lanes):
         self._address, self._collected, self._stack = address, 0, ExitStack()
 
     def open(self, agent: Agent) -> None:
-        agent.require_fit(self.env)
+        if agent.settings.cost_limit is not None:
+            raise SettingError(
+                "Ray's workers would not hear of changes in the price of the cost. Leave out"
+                " collectors, or cost_limit; processes= also shares a slow simulator."
+            )
+        self.env = agent.harnessed(self.env)
         self._agent, self.total = agent, agent.settings.total_decisions
         self._ray = self._stack.enter_context(cluster.connected(self._address))
         # A round needs every worker, so on one machine they share what cores it has.

@@ -12,6 +12,8 @@ from hamflow.data import Scales
 from hamflow.data.long_holds import without_long_holds
 from hamflow.data.scales import require_finite_value, require_rate
 from hamflow.envs import TimedEnv
+from hamflow.envs.harness import Harnessed, Plan
+from hamflow.envs.runaway import Runaway
 from hamflow.envs.simulator import Simulator
 from hamflow.training.sources.random_actions import typical_transitions
 
@@ -64,11 +66,33 @@ def is_fleeting(transitions: TensorDictBase) -> bool:
     return bool(2 * (lost > 0.7).sum() > len(lost))
 
 
+def regular_duration(transitions: TensorDictBase) -> float | None:
+    """How long every hold lasts, if they are alike. An episode's last may have been cut."""
+    after = transitions.get("next")
+    durations = after.get(keys.DURATION)[~after.get(keys.DONE, torch.tensor(False))]
+    is_regular = len(durations) and durations.max() <= 1.001 * durations.min()
+    return durations.median().item() if is_regular else None
+
+
+def plan_of(simulator: Simulator, transitions: TensorDictBase) -> Plan | None:
+    if not isinstance(simulator, Harnessed):
+        return None
+    plan = simulator.harness.plan
+    return dataclasses.replace(plan, regular_duration=regular_duration(transitions))
+
+
 def measured(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
     """What random actions show of `env`, and its typical transitions."""
-    simulator = env.simulator
-    require_finite_value(asked.discount_rate, simulator.horizon)
+    require_finite_value(asked.discount_rate, env.simulator.horizon)
     typical, runaway = typical_transitions(env, asked.discount_rate, asked.seed, asked.decisions)
+    return shown_by(typical, env, asked, runaway)
+
+
+def shown_by(
+    typical: TensorDictBase, env: TimedEnv, asked: Settings, runaway: Runaway | None = None
+) -> tuple[System, TensorDictBase]:
+    """What some flat transitions show of `env`, and those of them that are fit to learn from."""
+    simulator = env.simulator
     typical = without_long_holds(typical, asked.discount_rate)
     scales = Scales.measure(typical, asked.discount_rate, simulator.horizon, simulator.common_end)
     require_rate(asked.discount_rate, scales.mean_duration)
@@ -94,5 +118,7 @@ def measured(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
         counts=counts(typical),
         has_equations=simulator.has_equations,
         is_fleeting=is_fleeting(typical),
+        is_single=simulator.is_single,
+        plan=plan_of(simulator, typical),
     )
     return system, typical

@@ -1,0 +1,76 @@
+"""The price at which a policy keeps to its `cost_limit`: the multiplier of a Lagrangian."""
+
+import math
+
+import numpy as np
+from tensordict import TensorDictBase
+
+from hamflow import keys
+from hamflow.agents.agent import Agent
+from hamflow.envs import TimedEnv
+from hamflow.envs.harness import Harness
+from hamflow.envs.harness.simulator import PRICE_SPREAD
+from hamflow.evaluation import controllers
+from hamflow.evaluation.returns import standard_error
+from hamflow.evaluation.rollouts import Episodes, roll_out
+from hamflow.plumbing import seeds
+
+FURTHEST_LEVEL = 7.0
+"""The price stays within this of its first guess, in its logarithm."""
+PROBES, SEARCH_SHARE = 5, 0.25
+"""The last search tries so many prices, with this share of the run's decisions."""
+LEAST_EPISODES, MOST_EPISODES = 8, 512
+TOLERANCE = 0.05
+
+
+def first_price(typical: TensorDictBase, reward_spread: float, limit: float) -> float:
+    """The price at which the cost would matter as much as the reward."""
+    after = typical.get("next")
+    rates = after.get(keys.COST).double() / after.get(keys.DURATION)
+    return reward_spread / ((rates - limit).square().mean().sqrt().item() or 1.0)
+
+
+def cost_rate(episodes: Episodes) -> tuple[float, float]:
+    """The mean cost per unit of time, and its standard error."""
+    cost, time = np.nan_to_num(episodes.cost), episodes.time
+    rate = cost.sum() / time.sum()
+    return float(rate), standard_error((cost - rate * time) / time.mean())
+
+
+def breaks_limit(episodes: Episodes, limit: float) -> bool:
+    """Whether the cost lies clearly over `limit`. A limit of 0 allows none."""
+    rate, error = cost_rate(episodes)
+    return rate > (limit and (1 + TOLERANCE) * limit + 2 * np.nan_to_num(error))
+
+
+def charged(episodes: Episodes, agent: Agent) -> np.ndarray:
+    """A rival's returns, less the agent's price for what they cost beyond the limit."""
+    if (limit := agent.settings.cost_limit) is None or agent.harness is None:
+        return episodes.integrated
+    if cost_rate(episodes)[0] <= limit:
+        return episodes.integrated
+    excess = np.nan_to_num(episodes.cost) - limit * episodes.time
+    return episodes.integrated - agent.harness.price * excess.clip(min=0)
+
+
+def steer(harness: Harness, rate: float, limit: float) -> None:
+    """Move the price against the error in the cost, no further than the policy has been trained."""
+    error = math.log(rate / limit) if min(rate, limit) > 0 else math.copysign(1, rate - limit)
+    # While no cost at all is allowed, having none is no reason to lower the price.
+    step = 0.0 if rate == limit else max(-PRICE_SPREAD, min(PRICE_SPREAD, error))
+    harness.price_level.add_(step).clamp_(-FURTHEST_LEVEL, FURTHEST_LEVEL)
+
+
+def settle(agent: Agent, env: TimedEnv, harness: Harness, limit: float) -> None:
+    """Bisect for the lowest price nearby at which the trained policy keeps to `limit`."""
+    settings, level = agent.settings, harness.price_level
+    affordable = int(SEARCH_SHARE * settings.decisions / PROBES / agent.system.episode_decisions)
+    count = max(LEAST_EPISODES, MOST_EPISODES if env.simulator.has_equations else affordable)
+    actor, seed = controllers.of_model(agent.model, agent.device), settings.seed
+    low, high = level.item() - 1.5 * PRICE_SPREAD, level.item() + 1.5 * PRICE_SPREAD
+    for _ in range(PROBES):
+        level.fill_(middle := (low + high) / 2)
+        found = roll_out(actor, env, min(count, MOST_EPISODES), seeds.stream(seed, "price"), 0.0)
+        rate, error = cost_rate(found)
+        low, high = (middle, high) if rate + error > limit else (low, middle)
+    level.fill_(high)
