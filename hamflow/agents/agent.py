@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hamflow.action_forms import map_parts
 from hamflow.actions import Box
 from hamflow.agents import inputs
-from hamflow.agents.policy import Policy, in_user_form
+from hamflow.agents.policy import in_user_form
+from hamflow.agents.probabilities import decoded_log_prob
 from hamflow.algorithms import Settings
 from hamflow.errors import SettingError
 from hamflow.modules.custom import NetworksLike
@@ -26,7 +28,8 @@ class Agent(Record):
 
     Each method takes one raw observation or a batch with any leading axes, as the environment gives
     it, or under "observation" in a dictionary or TensorDict. Given tensors it returns a tensor, and
-    otherwise a NumPy array. Actions are in the user's units.
+    otherwise a NumPy array. Actions are in the user's units and form: those of a dictionary or
+    a tuple have the batch axes in each part.
     """
 
     @property
@@ -40,8 +43,8 @@ class Agent(Record):
         if len(rows) == 1 and self.model.normalizer.mean.is_cpu:
             with torch.inference_mode():
                 action = self.model.act(torch.from_numpy(rows))
-            return _shaped(in_user_form(self.model.actions, action).numpy(), batch, device)
-        return _shaped(self._in_parts(Policy(self.model), rows), batch, device)
+            return self._as_users(action, batch, device)
+        return self._as_users(torch.from_numpy(self._in_parts(self.model.act, rows)), batch, device)
 
     def value(self, observation: Any) -> Any:
         """V, in reward × time."""
@@ -62,13 +65,13 @@ class Agent(Record):
         temperature, that is the best action."""
         if not self.model.alpha.soft:
             return self.act(observation)
-        actions = self.system.actions
-        return self._of_observations(
-            lambda x: in_user_form(actions, self.model.sample(x)), observation
-        )
+        rows, batch, device = inputs.observations(self.system.layout, observation)
+        drawn = self._in_parts(self.model.sample, rows)
+        return self._as_users(torch.from_numpy(drawn), batch, device)
 
     def log_prob(self, observation: Any, action: Any) -> Any:
-        """The soft policy's log-density, or log-probability for discrete actions."""
+        """The soft policy's log-density, or log-probability for discrete actions. For an action
+        with both kinds of part, it is the sum of the two."""
         if not self.model.alpha.soft:
             raise SettingError(
                 "log_prob needs a soft policy, but this agent's is deterministic and has no"
@@ -79,9 +82,17 @@ class Agent(Record):
     def _log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         log_prob, actions = self.model.log_prob(observation, action), self.system.actions
         if isinstance(actions, Box):
+            if not actions.is_continuous:
+                log_prob = decoded_log_prob(self.model.log_prob, actions, observation, action)
             low, high = action.new_tensor([actions.low, actions.high])
             return log_prob.masked_fill(((action < low) | (action > high)).any(-1), -torch.inf)
         return log_prob
+
+    def _as_users(self, rows: Tensor, batch: tuple[int, ...], device: torch.device | None) -> Any:
+        actions = in_user_form(self.model.actions, rows)
+        if type(actions) is Tensor:
+            return _shaped(actions.numpy(), batch, device)
+        return map_parts(lambda part: _shaped(part.numpy(), batch, device), actions)
 
     def _of_observations(self, method: Callable[..., Tensor], observation: Any) -> Any:
         rows, batch, device = inputs.observations(self.system.layout, observation)

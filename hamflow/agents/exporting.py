@@ -12,8 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from hamflow import keys
+from hamflow.action_forms import list_parts
+from hamflow.actions import ActionSet
 from hamflow.agents.agent import Agent
-from hamflow.agents.policy import Policy
+from hamflow.agents.policy import Policy, unless_invalid
 from hamflow.errors import HamflowError, RunFolderError, SettingError, import_extra, require_known
 from hamflow.layouts import Layout
 from hamflow.plumbing import files
@@ -33,8 +35,8 @@ class RawPolicy(nn.Module):
         super().__init__()
         self.policy, self.layout = policy, layout
 
-    def forward(self, *entries: Tensor) -> Tensor:
-        return self.policy(self.layout.join(entries, torch))
+    def forward(self, *entries: Tensor) -> Any:
+        return unless_invalid(entries, self.policy(self.layout.join(entries, torch).nan_to_num()))
 
 
 def export(agent: Agent, file: str | Path, *, overwrite: bool = False) -> None:
@@ -42,6 +44,10 @@ def export(agent: Agent, file: str | Path, *, overwrite: bool = False) -> None:
 
     It takes a float32 batch `[rows, *shape]` for each entry of a raw observation, and returns
     "action". The file is kept only if running it gives the agent's own actions.
+
+    For a dictionary or a tuple of actions, ONNX has an output for each part, such as "action.gear"
+    or "action.0", and a program returns them nested. Discrete parts are int64. A row whose
+    observation is not finite gives NaN in every continuous part, and −2⁶³ in every discrete one.
     """
     if not isinstance(agent, Agent):
         raise SettingError(f"The agent is {agent!r}. Pass one from hamflow.train or hamflow.load.")
@@ -65,24 +71,32 @@ def export(agent: Agent, file: str | Path, *, overwrite: bool = False) -> None:
 
     def write(partial: Path) -> None:
         if file.suffix.lower() == ".onnx":
-            actions = _write_onnx(program, input_names(layout), partial, example)
+            outputs = output_names(agent.system.actions)
+            actions = _write_onnx(program, input_names(layout, outputs), outputs, partial, example)
         else:
             # In memory first, because torch aborts the process when a write of its own fails.
             torch.export.save(program, content := io.BytesIO())
             partial.write_bytes(content.getvalue())
-            actions = program.module()(*example).numpy()
-        _require_same(agent, actions, policy(*example).numpy())
+            actions = list_parts(program.module()(*example))
+        _require_same(agent, actions, list_parts(policy(*example)))
 
     files.replace(file, write)
 
 
-def input_names(layout: Layout) -> list[str]:
-    """What ONNX calls each entry. It allows no input with the name of the output."""
+def output_names(actions: ActionSet) -> list[str]:
+    """What ONNX calls each part of an action."""
+    return [part.name for part in actions.form.parts] if actions.form else [keys.ACTION]
+
+
+def input_names(layout: Layout, outputs: list[str]) -> list[str]:
+    """What ONNX calls each entry. It allows no input with the name of an output."""
     names = (entry.name for entry in layout.entries)
-    return [f"{keys.OBSERVATION}.{name}" if name == keys.ACTION else name for name in names]
+    return [f"{keys.OBSERVATION}.{name}" if name in outputs else name for name in names]
 
 
-def _write_onnx(program: Any, names: list[str], file: Path, example: list[Tensor]) -> np.ndarray:
+def _write_onnx(
+    program: Any, names: list[str], outputs: list[str], file: Path, example: list[Tensor]
+) -> list[np.ndarray]:
     """Write the file, and return what onnxruntime makes of `example`."""
     import_extra("onnxscript", "export")
     runtime = import_extra("onnxruntime", "export")
@@ -90,12 +104,12 @@ def _write_onnx(program: Any, names: list[str], file: Path, example: list[Tensor
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         model: Any = torch.onnx.export(
-            program, input_names=names, output_names=[keys.ACTION], verbose=False
+            program, input_names=names, output_names=outputs, verbose=False
         )
     model.rename_axes({model.model.graph.inputs[0].shape[0]: "rows"})
     file.write_bytes(model.model_proto.SerializeToString())
     session = runtime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    return session.run(None, {n: x.numpy() for n, x in zip(names, example, strict=True)})[0]
+    return session.run(None, {n: x.numpy() for n, x in zip(names, example, strict=True)})
 
 
 def _typical_entries(agent: Agent) -> list[Tensor]:
@@ -111,10 +125,16 @@ def _typical_entries(agent: Agent) -> list[Tensor]:
     ]
 
 
-def _require_same(agent: Agent, exported: np.ndarray, own: np.ndarray) -> None:
+def _require_same(agent: Agent, exported: list[Any], own: list[Any]) -> None:
     actions = agent.system.actions
     reach = np.subtract(getattr(actions, "high", 1), getattr(actions, "low", 0))
-    is_near = (np.abs(exported - own).reshape(len(own), -1) <= TOLERANCE * reach).all(-1)
+    if form := actions.form:
+        reach = np.concat([np.subtract(p.high, p.low) * (not p.is_discrete) for p in form.parts])
+    theirs, ours = (
+        np.hstack([np.asarray(part).reshape(len(part), -1) for part in parts])
+        for parts in (exported, own)
+    )
+    is_near = (np.abs(theirs - ours) <= TOLERANCE * reach).all(-1)
     if (share := 1 - is_near.mean()) > TIES:
         raise HamflowError(
             f"The exported policy differs from the agent's on {share:.0%} of typical observations,"

@@ -1,13 +1,14 @@
 """Observations and actions, between the forms that a user has and the rows that networks take."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from torch import Tensor, device
 
 from hamflow import keys
+from hamflow.action_forms import Form, Part
 from hamflow.actions import ActionSet, Box
 from hamflow.errors import SettingError
 from hamflow.layouts import Entry, Layout
@@ -100,12 +101,56 @@ def _with_tuples(tree: Any) -> Any:
 
 
 def _actions(actions: ActionSet, given: Any) -> tuple[np.ndarray, Batch]:
+    if (form := actions.form) is not None:
+        rows, batch = _encoded(form, given)
+        rows = rows if isinstance(actions, Box) else form.numbers(rows)
+        return rows.reshape(batch + rows.shape[1:]), batch
     if isinstance(actions, Box):
         shape = (actions.size,) if actions.shape is None else actions.shape
         chosen, batch = _array(Entry((keys.ACTION,), shape), given)
         return chosen.reshape(*batch, actions.size), batch
     chosen, batch = _array(Entry((keys.ACTION,), (), actions.size, actions.start), given)
     return (chosen - actions.start).astype(np.int64), batch
+
+
+def _encoded(form: Form, given: Any) -> tuple[np.ndarray, Batch]:
+    """The rows for actions in the user's form, whose parts' batch axes broadcast."""
+    arrays = []
+    for part, leaf in _leaves(form.nested(form.parts), given, keys.ACTION):
+        array, batch = _array(Entry((part.name,), part.shape), leaf)
+        arrays.append(array := array.reshape(*batch, len(part.low)))
+        if part.is_discrete and (array != array.round().clip(part.low, part.high)).any():
+            low, high = np.int64([part.low, part.high]).reshape(2, *part.shape).tolist()
+            raise SettingError(f"The {part.name} is discrete. Pass integers from {low} to {high}.")
+    try:
+        batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
+    except ValueError:
+        shapes = {part.name: list(x.shape[:-1]) for part, x in zip(form.parts, arrays, strict=True)}
+        raise SettingError(
+            f"The parts of the action have the batch shapes {shapes}. Pass as many of each."
+        ) from None
+    spread = (np.broadcast_to(array, batch + array.shape[-1:]) for array in arrays)
+    return form.encode([array.reshape(-1, array.shape[-1]) for array in spread]), batch
+
+
+def _leaves(wanted: Any, given: Any, name: str) -> Iterator[tuple[Part, Any]]:
+    """Each part in the dictionaries and tuples of `wanted`, with what is `given` in its place."""
+    if isinstance(wanted, Part):
+        yield wanted, given
+        return
+    if isinstance(wanted, dict):
+        if not isinstance(given, Mapping) or set(given.keys()) != set(wanted):
+            found = list(given.keys()) if isinstance(given, Mapping) else None
+            has = f"is a {type(given).__name__}" if found is None else f"has the keys {found}"
+            raise SettingError(f"The {name} {has}. Pass a dictionary with the keys {list(wanted)}.")
+    elif not isinstance(given, tuple | list) or len(given) != len(wanted):
+        length = f" of {len(given)}" if isinstance(given, tuple | list) else ""
+        raise SettingError(
+            f"The {name} is a {type(given).__name__}{length}. Pass a tuple of {len(wanted)} parts,"
+            " with any batch axes inside each."
+        )
+    for key, branch in wanted.items() if isinstance(wanted, dict) else enumerate(wanted):
+        yield from _leaves(branch, given[key], f"{name}.{key}")
 
 
 def _array(entry: Entry, given: Any) -> tuple[np.ndarray, Batch]:

@@ -67,13 +67,15 @@ def backtest(folder: str, period: str, seed: int, plot: str | None, **changes: A
 
 def export(folder: str, file: str, overwrite: bool, **code: str | None) -> None:
     """Write a saved agent's policy as ONNX or for torch.export, and check the file."""
-    from hamflow.agents.exporting import input_names
+    from hamflow.agents.exporting import input_names, output_names
 
     agent = hamflow.load(folder, **own_code(**code))
     hamflow.export(agent, file, overwrite=overwrite)
-    pairs = zip(input_names(agent.system.layout), agent.system.layout.entries, strict=True)
+    layout, outputs = agent.system.layout, output_names(agent.system.actions)
+    pairs = zip(input_names(layout, outputs), layout.entries, strict=True)
     shapes = (f"{name} {['rows', *entry.shape]}" for name, entry in pairs)
-    print(f"{file} takes float32 {', '.join(shapes)} and returns action.".replace("'rows'", "rows"))
+    told = f"{file} takes float32 {', '.join(shapes)} and returns {', '.join(outputs)}."
+    print(told.replace("'rows'", "rows"))
 
 
 def video(file: str | None, seed: int, camera: str | None, overwrite: bool, **run: Any) -> None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from hamflow import clocks
-from hamflow.actions import ActionSet, Box, Choices
+from hamflow.actions import ActionSet, Choices, box_between
 from hamflow.envs import gym_tasks
 from hamflow.envs.sde import SDESimulator
 from hamflow.envs.timed import Origin, TimedEnv
@@ -114,7 +114,7 @@ def from_sde(
         initial_state: A function of a count and a `torch.Generator`, returning `[count, states]`.
         clock: How long each action is held; see `hamflow.clocks`.
         action_low: The lower bounds of continuous actions.
-        action_high: Their upper bounds.
+        action_high: Their upper bounds. An entry whose two bounds are equal is fixed.
         action_count: In place of bounds, the number of discrete actions. They reach your
             functions as `[count]` integers.
         episode_duration: When an episode is cut short. The problem itself goes on for ever.
@@ -177,7 +177,7 @@ def _action_set(
         return Choices(count)
     if count is None and low is not None and high is not None:
         bounds = (torch.as_tensor(side, dtype=torch.float64).flatten() for side in (low, high))
-        return Box(*(tuple(side.tolist()) for side in bounds))
+        return box_between(*(tuple(side.tolist()) for side in bounds))
     raise SettingError(
         "The actions need either bounds or a count. Pass finite action_low= and action_high= for"
         " continuous actions, or action_count= alone for discrete ones."

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from hamflow.actions import Box
+from hamflow.actions import Box, in_user_form
 from hamflow.errors import SettingError
 from hamflow.problems import Jump, Problem, timing
 
@@ -29,7 +29,8 @@ def checked(problem: Problem, *, has_horizon: bool) -> tuple[Problem, Tensor]:
         )
     size = first.shape[1]
     # A count that equals no other dimension, so that broadcasting cannot hide a wrong shape.
-    count = next(n for n in (61, 67, 71) if n not in (size, problem.actions.size))
+    entries = _random_actions(problem, first, Generator()).shape[-1]
+    count = next(n for n in (61, 67, 71, 73) if n not in (size, problem.actions.size, entries))
     states = start(count, generator)
     actions = _random_actions(problem, states, generator)
 
@@ -117,7 +118,7 @@ def accurate_step(problem: Problem, states: Tensor, hold: float) -> float:
 
 
 def _random_actions(problem: Problem, states: Tensor, generator: Generator) -> Tensor:
-    actions = problem.actions.random(len(states), generator)
+    actions = in_user_form(problem.actions, problem.actions.random(len(states), generator))
     return actions.to(states.dtype) if isinstance(problem.actions, Box) else actions
 
 

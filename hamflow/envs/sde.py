@@ -105,6 +105,8 @@ class SDESimulator(Simulator):
             bounds = [self.actions.low, self.actions.high]
             low, high = self._blank_state.new_tensor(bounds, device=action.device)
             action = action.to(low.dtype).clamp(low, high)
+            if self.actions.form is not None:
+                action = self.actions.form.decode(action).to(low.dtype)
         return action
 
     def observe(self, state: Tensor, elapsed: Tensor) -> Tensor:

@@ -195,7 +195,16 @@ def _typical_action(trial: Trial) -> tuple[np.ndarray, bool]:
 
 
 def _as_shown(agent: Agent, action: np.ndarray) -> Any:
-    given = in_user_form(agent.system.actions, torch.from_numpy(np.array([action])))[0].numpy()
+    return _as_json(in_user_form(agent.system.actions, torch.from_numpy(np.array([action]))))
+
+
+def _as_json(row: Any) -> Any:
+    """A batch of one action as it will be read back from a file, where tuples are lists."""
+    if isinstance(row, dict):
+        return {key: _as_json(part) for key, part in row.items()}
+    if isinstance(row, tuple):
+        return [_as_json(part) for part in row]
+    given = row[0].numpy()
     if given.dtype.kind != "f":
         return given.tolist()
     return np.reshape([float(f"{x:.6g}") for x in given.flat], given.shape).tolist()

@@ -70,7 +70,11 @@ def _system(env: TimedEnv) -> Any:
     if env.origin.name:
         return None
     if isinstance(env.simulator, OwnSimulator):
-        return [env.simulator.recipe.make_env, env.layout.size, dataclasses.asdict(env.actions)]
+        actions = dataclasses.asdict(env.actions)
+        if env.actions.form is None:
+            # Sweeps that were begun before actions had forms must still be recognised.
+            del actions["form"]
+        return [env.simulator.recipe.make_env, env.layout.size, actions]
     # Equations are known by a few steps from a fixed seed.
     lanes = env.spawn(4, seed=0)
     lanes.reset()

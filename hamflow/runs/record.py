@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
+from hamflow.action_forms import Form
 from hamflow.actions import ActionSet, Box, Choices
 from hamflow.algorithms import ALGORITHMS, Settings, System, kind_of, name_of
 from hamflow.data import Scales
@@ -181,10 +182,13 @@ def _verdict(folder: Path) -> Verdict | None:
 
 def _system(saved: dict[str, Any]) -> System:
     actions = Box if "low" in saved["actions"] else Choices
+    form = saved["actions"].get("form")
     entries = (Entry(**_with_tuples(entry)) for entry in saved["layout"]["entries"])
     parts: dict[str, Any] = {
         "layout": Layout(tuple(entries)),
-        "actions": actions(**_with_tuples(saved["actions"])),
+        "actions": actions(
+            **_with_tuples(saved["actions"]) | {"form": form and Form.from_json(form)}
+        ),
         "scales": Scales(**_with_tuples(saved["scales"])),
         "runaway": saved["runaway"] and Runaway(**_with_tuples(saved["runaway"])),
     }

@@ -22,7 +22,7 @@ class Verdict:
     random_return: float | None = None
     constant_return: float | None = None
     constant_action: Any = None
-    """In the user's form, as a number or lists of them."""
+    """In the user's form, as a number, or lists and dictionaries of them."""
     value: float | None = None
     """The mean V where episodes begin."""
     earned_value: float | None = None

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hamflow.actions import ActionSet, Box
+from hamflow.actions import ActionSet
 from hamflow.envs.custom.copies import Copies, Step
-from hamflow.envs.custom.spaces import actions_of, layout_of
+from hamflow.envs.custom.spaces import actions_of, lane_actions, layout_of
 from hamflow.errors import DivergenceError, SettingError
 from hamflow.layouts import Layout
 
@@ -58,12 +58,7 @@ class Reader:
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The observations, the midpoints, and the `FIGURES` with `terminated` and `truncated`."""
-        if isinstance(self.actions, Box):
-            space = self.copies.action_space
-            actions = actions.reshape(-1, *(space.shape or ())).astype(space.dtype)
-        else:
-            actions = actions + self.actions.start
-        steps = self.copies.step(actions)
+        steps = self.copies.step(lane_actions(self.actions, self.copies.action_space, actions))
         figures = np.array([self._read(lane, step) for lane, step in enumerate(steps)], np.float64)
         self._require_finite(figures, "a reward")
         ends = self._vectors(self._ends, "an observation")

@@ -164,7 +164,7 @@ def test_the_environment_gets_and_the_agent_gives_actions_of_its_own_space(plant
         ({"observation_space": spaces.Discrete(2), "observe": lambda env: 2}, "outside its 2"),
         ({"observation_space": spaces.Text(3)}, "Use Box"),
         ({"action_space": spaces.Box(-np.inf, 1.0, (1,))}, "finite bounds"),
-        ({"action_space": spaces.MultiDiscrete([2, 2])}, "one Discrete"),
+        ({"action_space": spaces.Text(3)}, "Dict or Tuple of them"),
         ({"reset": lambda env, seed: np.zeros(1)}, r"Return \(observation, info\)"),
     ],
 )
