@@ -13,7 +13,7 @@ from hamflow.actions import Box
 from hamflow.agents import inputs
 from hamflow.agents.controller import Controller
 from hamflow.agents.guides import StartFrom, guides_of
-from hamflow.agents.policy import Policy, in_user_form
+from hamflow.agents.probabilities import decoded_log_prob
 from hamflow.algorithms import Settings
 from hamflow.envs import TimedEnv
 from hamflow.envs.harness import harnessed
@@ -30,7 +30,8 @@ class Agent(Record):
 
     Each method takes one raw observation or a batch with any leading axes, as the environment gives
     it, or under "observation" in a dictionary or TensorDict. Given tensors it returns a tensor, and
-    otherwise a NumPy array. Actions are in the user's units.
+    otherwise a NumPy array. Actions are in the user's units and form: those of a dictionary or
+    a tuple have the batch axes in each part.
     """
 
     @property
@@ -44,8 +45,8 @@ class Agent(Record):
         if len(rows) == 1 and self.model.normalizer.mean.is_cpu:
             with torch.inference_mode():
                 action = self.model.act(torch.from_numpy(rows))
-            return inputs.shaped(in_user_form(self.model.actions, action).numpy(), batch, device)
-        return inputs.shaped(self._in_parts(Policy(self.model), rows), batch, device)
+            return inputs.as_users(self.model.actions, action, batch, device)
+        return inputs.as_users(self.model.actions, torch.from_numpy(self._in_parts(self.model.act, rows)), batch, device)
 
     def controller(self) -> Controller:
         """A new controller for one episode. It remembers what the agent needs it to."""
@@ -77,13 +78,13 @@ class Agent(Record):
         temperature, that is the best action."""
         if not self.model.alpha.soft:
             return self.act(observation)
-        actions = self.system.actions
-        return self._of_observations(
-            lambda x: in_user_form(actions, self.model.sample(x)), observation
-        )
+        rows, batch, device = inputs.observations(self.system.layout, observation)
+        drawn = self._in_parts(self.model.sample, rows)
+        return inputs.as_users(self.model.actions, torch.from_numpy(drawn), batch, device)
 
     def log_prob(self, observation: Any, action: Any) -> Any:
-        """The soft policy's log-density, or log-probability for discrete actions."""
+        """The soft policy's log-density, or log-probability for discrete actions. For an action
+        with both kinds of part, it is the sum of the two."""
         if not self.model.alpha.soft:
             raise SettingError(
                 "log_prob needs a soft policy, but this agent's is deterministic and has no"
@@ -94,6 +95,8 @@ class Agent(Record):
     def _log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
         log_prob, actions = self.model.log_prob(observation, action), self.system.actions
         if isinstance(actions, Box):
+            if not actions.is_continuous:
+                log_prob = decoded_log_prob(self.model.log_prob, actions, observation, action)
             low, high = action.new_tensor([actions.low, actions.high])
             return log_prob.masked_fill(((action < low) | (action > high)).any(-1), -torch.inf)
         return log_prob

@@ -50,7 +50,7 @@ class Controller:
             if harness is not None:
                 action, self._state = harness.command(state, action, elapsed, base)
         self._seen = seen
-        return inputs.shaped(in_user_form(actions, action).numpy(), batch, device)
+        return inputs.as_users(actions, action, batch, device)
 
     @property
     def value(self) -> np.floating:
