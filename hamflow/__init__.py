@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hamflow.parallel.comparison import compare
     from hamflow.parallel.sweeping import sweep
     from hamflow.problems import Jump
+    from hamflow.report.trajectories import plot_trajectories
     from hamflow.tables import read_log, read_prices
     from hamflow.training import resume, train
 
@@ -37,6 +38,7 @@ _HOMES = {
     "parallel.comparison": ("compare",),
     "parallel.sweeping": ("sweep",),
     "problems": ("Jump",),
+    "report.trajectories": ("plot_trajectories",),
     "tables": ("read_log", "read_prices"),
     "training": ("resume", "train"),
 }

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import hamflow
+from hamflow.cli.baselines import baseline_of
+from hamflow.errors import require_count
 
 
 def compare(env: str, states: int | None, **settings: Any) -> None:
@@ -34,14 +36,33 @@ def check_log(log: str, **options: Any) -> None:
 
 
 def evaluate(
-    episodes: int, seed: int, discount_rate: float | None, as_json: bool, residual: bool, **run: Any
+    episodes: int,
+    seed: int,
+    discount_rate: float | None,
+    as_json: bool,
+    residual: bool,
+    baseline: str | None,
+    plot: str | None,
+    **run: Any,
 ) -> None:
     """Run a saved agent's deterministic policy on the task that it was trained on."""
+    drawing = {name: run.pop(name) for name in ("episode", "columns", "overwrite")}
+    if plot is not None:
+        from hamflow.report.trajectories import require_writable
+
+        require_writable(Path(plot), drawing["overwrite"])
+        require_count("episode", drawing["episode"], least=0, most=max(0, episodes - 1))
     agent, made, clock = _saved_run(**run)
+    rival, label = baseline_of(agent, baseline, or_constant=plot is not None)
     result = hamflow.evaluate(agent, made, episodes, seed, clock, discount_rate)
+    other = None if rival is None else hamflow.evaluate(rival, made, episodes, seed, clock)
     names = ["integrated_return", "standard_error", "discounted_return"]
     names += ["discounted_standard_error", "reward_sum"]
     figures = {name: getattr(result, name) for name in names}
+    figures |= {} if result.cost_rate is None else {"cost_rate": result.cost_rate}
+    if other is not None:
+        figures["baseline_return"] = other.integrated_return
+        figures |= {} if other.cost_rate is None else {"baseline_cost_rate": other.cost_rate}
     if residual:
         found = hamflow.hjb_residual(agent, made, seed=seed)
         figures["hjb_residual"] = found.rms
@@ -50,6 +71,8 @@ def evaluate(
     # JSON has no NaN, which is the standard error of a single episode.
     plain = {name: None if math.isnan(figure) else figure for name, figure in figures.items()}
     print(json.dumps(plain) if as_json else "\n".join(lines))
+    if plot is not None:
+        hamflow.plot_trajectories(result, plot, other, labels=("agent", label), **drawing)
 
 
 def backtest(folder: str, period: str, seed: int, plot: str | None, **changes: Any) -> None:

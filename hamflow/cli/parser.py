@@ -92,6 +92,11 @@ def parse(arguments: list[str]) -> Callable[[], int | None]:
     flag("--discount-rate", type=float, help="of discounted_return; by default the agent's")
     flag("--json", action="store_true", dest="as_json", help="print JSON")
     flag("--residual", action="store_true", help="on an SDE, also the HJB residual of V")
+    flag("--baseline", metavar="module:function", help="returns a controller to compare with")
+    flag("--plot", metavar="FILE", help="draw an episode, beside --baseline or the best constant")
+    flag("--episode", type=int, default=0, metavar="N", help="the one to draw, from 0")
+    flag("--columns", nargs="+", metavar="NAME", help="the observations and actions to draw")
+    flag("--overwrite", action="store_true", help="replace FILE if it exists")
 
     flag = of_a_run("backtest", commands.backtest, env=False)
     flag("--prices", metavar="FILE", help="other prices, with the same columns")

@@ -1,14 +1,18 @@
 """The returns of an agent, or of any other controller, over whole episodes."""
 
 import math
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hamflow import clocks
 from hamflow.agents.agent import Agent
+from hamflow.data.trajectories import MOST_NUMBERS, Trajectories
 from hamflow.envs import TimedEnv
 from hamflow.envs.opening import as_timed
 from hamflow.errors import SettingError, require_count, require_positive
@@ -16,6 +20,9 @@ from hamflow.evaluation import controllers
 from hamflow.evaluation.controllers import Controller
 from hamflow.evaluation.rollouts import roll_out
 from hamflow.plumbing.threads import threads
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Evaluation:
     """How long each episode lasted, in time units."""
     costs: tuple[float, ...] = ()
     """Each episode's integral of the cost rate. Empty where the environment reports no cost."""
+    recorded: Trajectories | None = field(default=None, compare=False, repr=False)
 
     @property
     def integrated_return(self) -> float:
@@ -60,6 +68,25 @@ class Evaluation:
     def cost_rate(self) -> float | None:
         """The cost of all episodes per unit of their time, or None if no cost is reported."""
         return math.fsum(self.costs) / math.fsum(self.times) if self.costs else None
+
+    @cached_property
+    def trajectories(self) -> "pd.DataFrame":
+        """One row for each decision: its `episode`, its `time` and the `duration` of its hold, the
+        entries of the observation and the action, the hold's `reward` as an amount, its mean
+        `reward_rate` without lumps, and any `cost` as an amount.
+
+        Beyond ten million numbers it has only the first episodes, and warns of that.
+        """
+        if (recorded := self.recorded) is None:
+            raise SettingError("This result has no decisions. Take one from hamflow.evaluate.")
+        if recorded.kept < recorded.episodes:
+            warnings.warn(
+                f"trajectories has only the first {recorded.kept:,} of {recorded.episodes:,}"
+                f" episodes, since at most {MOST_NUMBERS:,} numbers are kept. For more, evaluate"
+                " fewer episodes at a time, each time with another seed.",
+                stacklevel=3,
+            )
+        return recorded.frame()
 
     def _discounted(self) -> tuple[float, ...]:
         if self.discount_rate is None:
@@ -112,6 +139,7 @@ def evaluate(
     env = as_timed(env)
     require_count("episodes", episodes)
     require_count("seed", seed, least=0)
+    recorded = Trajectories(env.layout, env.actions, episodes, seed)
     if isinstance(policy, Agent):
         policy.require_fit(env)
         actor, in_turn = controllers.of_model(policy.model, policy.device), False
@@ -125,7 +153,16 @@ def evaluate(
         require_positive("discount_rate", rate, or_zero=True)
     # Threads that share such small steps wait for each other, and for long if a core is busy.
     with threads(policy.settings.threads if isinstance(policy, Agent) else 1):
-        found = roll_out(actor, env, episodes, seed, rate or 0.0, clock=clock, in_turn=in_turn)
+        found = roll_out(
+            actor,
+            env,
+            episodes,
+            seed,
+            rate or 0.0,
+            clock=clock,
+            in_turn=in_turn,
+            trajectories=recorded,
+        )
     return Evaluation(
         tuple(found.integrated.tolist()),
         tuple(found.reward_sum.tolist()),
@@ -133,4 +170,5 @@ def evaluate(
         rate,
         tuple(found.time.tolist()),
         () if np.isnan(found.cost).all() else tuple(np.nan_to_num(found.cost).tolist()),
+        recorded,
     )

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from hamflow import clocks, keys
+from hamflow.actions import Box
+from hamflow.data.trajectories import Trajectories
 from hamflow.envs import TimedEnv
 from hamflow.plumbing import seeds
 
@@ -67,13 +69,14 @@ def roll_out(
     starts: np.ndarray | None = None,
     longest: int | None = None,
     visits: list[Visit] | None = None,
+    trajectories: Trajectories | None = None,
 ) -> Episodes:
     """Run `episodes` on copies of `env`.
 
     With `in_turn`, only one episode counts at a time, and its batch is run again for the next.
     `starts` gives each episode a seed for its start, so that several can share one. Episodes are
     cut after `longest` decisions. `visits` gains a sample of the decisions, each episode's first
-    before its others.
+    before its others. `trajectories` is given all of them.
     """
     parts = []
     for numbers, stream in _batches(env, episodes, seed):
@@ -84,7 +87,7 @@ def roll_out(
                     observation = _started_from(lanes, starts[numbers])
                 running = np.ones(len(numbers), bool) if counted is None else counted.copy()
                 tally = _Tally(numbers, running, observation, discount_rate, visits)
-                _run(actor(numbers), lanes, observation, tally, stream, longest)
+                _run(actor(numbers), lanes, observation, tally, stream, longest, trajectories)
             parts.append(tally.columns(slice(None) if counted is None else counted))
     return Episodes(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
@@ -110,6 +113,7 @@ def _run(
     tally: "_Tally",
     stream: int,
     longest: int | None,
+    trajectories: Trajectories | None,
 ) -> None:
     streams = np.random.default_rng(stream)
     while True:
@@ -118,6 +122,9 @@ def _run(
         # every step, that cannot shift the holds and the noise that follow.
         lanes.generator.manual_seed(int(streams.integers(2**32)))
         after = lanes.advance(action)
+        if trajectories is not None:
+            seen, taken = lanes.simulator.as_seen(observation, _within_bounds(action, lanes))
+            trajectories.add(tally.numbers, tally.running, seen, taken, after)
         tally.add(observation, action, after)
         observation = after[keys.OBSERVATION]
         if not tally.running.any() or tally.steps == longest:
@@ -126,6 +133,13 @@ def _run(
             observation = torch.where(
                 done, lanes.simulator.restart(done[:, 0]).float(), observation
             )
+
+
+def _within_bounds(action: Tensor, lanes: TimedEnv) -> Tensor:
+    """A controller may ask for more, but this is what the system gets."""
+    if not isinstance(box := lanes.actions, Box):
+        return action
+    return torch.from_numpy(action.numpy().clip(*np.array([box.low, box.high], np.float32)))
 
 
 class _Tally:
@@ -139,7 +153,7 @@ class _Tally:
         discount_rate: float,
         visits: list[Visit] | None,
     ) -> None:
-        self.running, self.steps, self._rate = running, 0, discount_rate
+        self.numbers, self.running, self.steps, self._rate = numbers, running, 0, discount_rate
         self._integrated, self._discounted, self._sum, self._tail = np.zeros((4, len(numbers)))
         self._discount, self._decisions = np.ones(len(numbers)), np.zeros(len(numbers), np.int64)
         self._time, self._cost = np.zeros((2, len(numbers)))

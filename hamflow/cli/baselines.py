@@ -1,0 +1,24 @@
+"""The controller that `hamflow eval` sets beside an agent."""
+
+from typing import Any
+
+import hamflow
+from hamflow.errors import SettingError
+
+
+def baseline_of(agent: "hamflow.Agent", name: str | None, *, or_constant: bool) -> tuple[Any, str]:
+    """The controller that `name` makes, or else the verdict's constant or None, and its label."""
+    from hamflow.envs.opening import named_object
+
+    if name is None:
+        held = agent.verdict.constant_action if or_constant and agent.verdict else None
+        return None if held is None else lambda observation: held, "best constant action"
+    make = named_object(name)
+    remedy = "Name a function without arguments that returns a controller, or a controller's class."
+    try:
+        controller = make()
+    except TypeError as error:
+        raise SettingError(f"Cannot call the baseline {name} ({error}). {remedy}") from error
+    if not callable(controller) and not isinstance(controller, hamflow.Agent):
+        raise SettingError(f"The baseline {name} returned {controller!r}. {remedy}")
+    return controller, name.rpartition(":")[2]
