@@ -8,6 +8,8 @@ from hamflow.evaluation.trial import Duel, exceeds
 
 SHORT_SIGHT = 3
 """A lookahead of fewer holds than this sees little of what an action does."""
+USUAL_MEMORY = 10
+"""In holds."""
 
 
 def too_brief(decisions: int, length: int) -> str:
@@ -73,6 +75,15 @@ def wrong_value(values: np.ndarray, earned: np.ndarray) -> str:
     else:
         cause = "V underestimates, as when it lags behind the policy or is charged for exploring"
     return f"{measured} {cause}. Raise decisions before you rely on value or advantage_rate."
+
+
+def hidden_state(hold: float) -> str:
+    return (
+        "Earlier observations and actions predict what comes next clearly better than the present"
+        " ones do, so the observation hides some state, such as a speed, a delay or a sensor's"
+        f" noise. Add that to the observation, or train with memory={USUAL_MEMORY * hold:.2g}, the"
+        f" time of {USUAL_MEMORY} decisions. hamflow.check_env measures how far back to look."
+    )
 
 
 def impossible_value(excess: str) -> str:

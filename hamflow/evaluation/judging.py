@@ -64,6 +64,8 @@ def judge(
             # there must not cost them the trained agent.
             notes["ok"] = False
             notes["findings"].append(findings.unjudged(error))
+    if agent.system.hides_state and not getattr(settings, "memory", 0):
+        notes["findings"].append(findings.hidden_state(agent.system.scales.mean_duration))
     return Verdict.of(**notes)
 
 

@@ -33,6 +33,8 @@ class System:
     """Whether it is given as an SDE."""
     is_fleeting: bool = False
     """Whether most of an observation has little to do with the one before."""
+    hides_state: bool = False
+    """Whether earlier observations and actions clearly help to predict what comes next."""
 
     @property
     def observation_size(self) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from hamflow.actions import ActionSet
 from hamflow.envs.custom.copies import Copies, GymnasiumCopies, Step
 from hamflow.envs.custom.reader import FIGURES, EnvRecipe, Reader
 from hamflow.layouts import Layout
@@ -23,6 +24,7 @@ class Episode:
     """Lists over steps. Observations and clocks also have the start."""
 
     observations: list[np.ndarray] = field(default_factory=list)
+    actions: list[torch.Tensor] = field(default_factory=list)
     durations: list[float] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     """As the environment gave them."""
@@ -75,6 +77,7 @@ class Recorder:
         self._tap = _Tap(recipe.kind(recipe.make_env, 1))
         self._reader = Reader(replace(recipe, kind=lambda make_env, count: self._tap), 1)
         self.layout: Layout = self._reader.layout
+        self.actions: ActionSet = self._reader.actions
         spec = getattr(getattr(self._tap.inner, "envs", [None])[0], "spec", None)
         self.has_limit = bool(recipe.episode_duration or getattr(spec, "max_episode_steps", None))
 
@@ -92,9 +95,8 @@ class Recorder:
             meanwhile()
             before = self._tap.last[0]
             kept = self._parts(before)
-            observation, _, figures = self._reader.step(
-                self._reader.actions.random(1, generator).numpy()
-            )
+            episode.actions.append(self.actions.random(1, generator))
+            observation, _, figures = self._reader.step(episode.actions[-1].numpy().copy())
             episode.rewritten |= not all(
                 map(np.array_equal, kept, self._parts(before), strict=True)
             )

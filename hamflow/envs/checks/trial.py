@@ -8,6 +8,7 @@ from typing import Any, Literal
 from torchrl.envs import EnvBase
 
 from hamflow.envs.checks import episodes as checks
+from hamflow.envs.checks import history
 from hamflow.envs.checks.findings import Finding
 from hamflow.envs.checks.recorder import Episode, Recorder
 from hamflow.envs.custom import OwnSimulator
@@ -56,8 +57,8 @@ def check_env(
             if isinstance(made.simulator, OwnSimulator):
                 return list(_findings(made.simulator.recipe, made.simulator.recipe.reward_is))
             # hamflow keeps the time, the seeds and the buffers of equations itself.
-            made.spawn(16, 0).rollout(REPLAYED_STEPS, break_when_any_done=False)
-            return []
+            rollout = made.spawn(16, 0).rollout(REPLAYED_STEPS, break_when_any_done=False)
+            return list(history.of_rollout(rollout, made.layout, made.actions))
     except HamflowError as error:
         return [Finding("refused", str(error))]
 
@@ -74,6 +75,7 @@ def _findings(recipe: EnvRecipe, reward_is: str | None) -> Iterator[Finding]:
         yield from checks.rewards(episodes, reward_is)
         yield from checks.endings(episodes, recorder.has_limit)
         yield from checks.observations(episodes)
+        yield from history.of_episodes(episodes, reward_is, recorder.layout, recorder.actions)
         if recipe.kind is GymnasiumCopies:
             yield from _randomness(recipe, recorder, episodes[0])
 

@@ -76,8 +76,8 @@ def _roll(env: TimedEnv, enough: Callable[[int, bool], bool]) -> TensorDictBase:
         state.set(keys.ACTION, env.actions.random(env.lanes, env.generator))
         step, state = env.step_and_maybe_reset(state)
         ended |= step.get(("next", keys.DONE))
-        steps.append(step.select(keys.OBSERVATION, "next"))
-    return torch.cat(steps)
+        steps.append(step.select(keys.OBSERVATION, keys.ACTION, "next"))
+    return torch.cat(steps).set(keys.LANE, torch.arange(env.lanes).repeat(len(steps)))
 
 
 def _outcome(transitions: TensorDictBase) -> tuple[torch.Tensor, torch.Tensor]:

@@ -9,6 +9,7 @@ from tensordict import TensorDictBase
 from hamflow import keys
 from hamflow.algorithms import Settings, System
 from hamflow.data import Scales
+from hamflow.data.hidden_state import hidden_state, in_order
 from hamflow.data.long_holds import without_long_holds
 from hamflow.data.scales import require_finite_value, require_rate
 from hamflow.envs import TimedEnv
@@ -65,6 +66,12 @@ def is_fleeting(transitions: TensorDictBase) -> bool:
     return bool(2 * (lost > 0.7).sum() > len(lost))
 
 
+def hides_state(transitions: TensorDictBase, simulator: Simulator) -> bool:
+    """Whether the past clearly tells more of what comes next than the present does."""
+    steps = in_order(transitions, transitions.get(keys.LANE))
+    return hidden_state(steps, simulator.actions) is not None
+
+
 def measured(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
     """What random actions show of `env`, and its typical transitions."""
     simulator = env.simulator
@@ -95,5 +102,6 @@ def measured(env: TimedEnv, asked: Settings) -> tuple[System, TensorDictBase]:
         counts=counts(typical),
         has_equations=isinstance(simulator, SDESimulator),
         is_fleeting=is_fleeting(typical),
+        hides_state=hides_state(typical, simulator),
     )
     return system, typical
