@@ -46,7 +46,12 @@ class Agent(Record):
             with torch.inference_mode():
                 action = self.model.act(torch.from_numpy(rows))
             return inputs.as_users(self.model.actions, action, batch, device)
-        return inputs.as_users(self.model.actions, torch.from_numpy(self._in_parts(self.model.act, rows)), batch, device)
+        return inputs.as_users(
+            self.model.actions,
+            torch.from_numpy(self._in_parts(self.model.act, rows)),
+            batch,
+            device,
+        )
 
     def controller(self) -> Controller:
         """A new controller for one episode. It remembers what the agent needs it to."""

@@ -8,7 +8,6 @@ import torch
 
 from hamflow.agents import inputs
 from hamflow.agents.guides import Guides
-from hamflow.agents.policy import in_user_form
 from hamflow.errors import SettingError, require_positive
 from hamflow.runs.record import Record
 

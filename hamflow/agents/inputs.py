@@ -8,10 +8,8 @@ import numpy as np
 from torch import Tensor, device, from_numpy
 
 from hamflow import keys
-from hamflow.action_forms import Form, Part
-from hamflow.actions import ActionSet, Box
-from hamflow.action_forms import map_parts
-from hamflow.actions import in_user_form
+from hamflow.action_forms import Form, Part, map_parts
+from hamflow.actions import ActionSet, Box, in_user_form
 from hamflow.errors import SettingError
 from hamflow.layouts import Entry, Layout
 

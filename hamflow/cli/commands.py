@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import hamflow
+from hamflow.cli.baselines import baseline_of
+from hamflow.errors import require_count
 
 
 def compare(env: str, states: int | None, **settings: Any) -> None:
@@ -34,14 +36,33 @@ def check_log(log: str, **options: Any) -> None:
 
 
 def evaluate(
-    episodes: int, seed: int, discount_rate: float | None, as_json: bool, residual: bool, **run: Any
+    episodes: int,
+    seed: int,
+    discount_rate: float | None,
+    as_json: bool,
+    residual: bool,
+    baseline: str | None,
+    plot: str | None,
+    **run: Any,
 ) -> None:
     """Run a saved agent's deterministic policy on the task that it was trained on."""
+    drawing = {name: run.pop(name) for name in ("episode", "columns", "overwrite")}
+    if plot is not None:
+        from hamflow.report.trajectories import require_writable
+
+        require_writable(Path(plot), drawing["overwrite"])
+        require_count("episode", drawing["episode"], least=0, most=max(0, episodes - 1))
     agent, made, clock = _saved_run(**run)
+    rival, label = baseline_of(agent, baseline, or_constant=plot is not None)
     result = hamflow.evaluate(agent, made, episodes, seed, clock, discount_rate)
+    other = None if rival is None else hamflow.evaluate(rival, made, episodes, seed, clock)
     names = ["integrated_return", "standard_error", "discounted_return"]
     names += ["discounted_standard_error", "reward_sum"]
     figures = {name: getattr(result, name) for name in names}
+    figures |= {} if result.cost_rate is None else {"cost_rate": result.cost_rate}
+    if other is not None:
+        figures["baseline_return"] = other.integrated_return
+        figures |= {} if other.cost_rate is None else {"baseline_cost_rate": other.cost_rate}
     if residual:
         found = hamflow.hjb_residual(agent, made, seed=seed)
         figures["hjb_residual"] = found.rms
@@ -50,6 +71,8 @@ def evaluate(
     # JSON has no NaN, which is the standard error of a single episode.
     plain = {name: None if math.isnan(figure) else figure for name, figure in figures.items()}
     print(json.dumps(plain) if as_json else "\n".join(lines))
+    if plot is not None:
+        hamflow.plot_trajectories(result, plot, other, labels=("agent", label), **drawing)
 
 
 def backtest(folder: str, period: str, seed: int, plot: str | None, **changes: Any) -> None:
@@ -57,7 +80,7 @@ def backtest(folder: str, period: str, seed: int, plot: str | None, **changes: A
     from hamflow.report import equity
     from hamflow.runs.environments import changed_trading, load_env
 
-    agent = hamflow.load(folder, **own_code(changes.pop("networks"), changes.pop("algorithm")))
+    agent = hamflow.load(folder, **own_code(changes))
     changes = {name: value for name, value in changes.items() if value is not None}
     made = changed_trading(folder, changes) if changes else load_env(folder)
     print(result := hamflow.backtest(agent, made, period, seed))
@@ -67,13 +90,12 @@ def backtest(folder: str, period: str, seed: int, plot: str | None, **changes: A
 
 def export(folder: str, file: str, overwrite: bool, **code: str | None) -> None:
     """Write a saved agent's policy as ONNX or for torch.export, and check the file."""
-    from hamflow.agents.exporting import input_names, output_names
+    from hamflow.agents.exporting import signature
 
-    agent = hamflow.load(folder, **own_code(**code))
+    agent = hamflow.load(folder, **own_code(code))
     hamflow.export(agent, file, overwrite=overwrite)
-    layout, outputs = agent.system.layout, output_names(agent.system.actions)
-    pairs = zip(input_names(layout, outputs), layout.entries, strict=True)
-    shapes = (f"{name} {['rows', *entry.shape]}" for name, entry in pairs)
+    inputs, outputs = signature(agent)
+    shapes = (f"{name} {['rows', *shape]}" for name, shape in inputs.items())
     told = f"{file} takes float32 {', '.join(shapes)} and returns {', '.join(outputs)}."
     print(told.replace("'rows'", "rows"))
 
@@ -94,20 +116,19 @@ def plot(folders: list[str], column: str | None, out: str) -> None:
     print(f"See {out}")
 
 
-def own_code(networks: str | None, algorithm: str | None) -> dict[str, Any]:
-    """What `--networks` and `--algorithm` name, as keywords."""
+def own_code(flags: dict[str, Any]) -> dict[str, Any]:
+    """Take the flags that name the user's code out of `flags`, and return that code as keywords."""
     from hamflow.envs.opening import named_object
 
-    named = {"networks": networks, "algorithm": algorithm}
-    return {keyword: name and named_object(name) for keyword, name in named.items()}
+    return {keyword: (name := flags.pop(keyword, None)) and named_object(name) for keyword in CODE}
 
 
 def _saved_run(
-    folder: str, env: str | None, clock: str, networks: str | None, algorithm: str | None
+    folder: str, env: str | None, clock: str, **code: str | None
 ) -> "tuple[hamflow.Agent, hamflow.envs.TimedEnv, hamflow.clocks.Clock | None]":
     """A run's agent, its environment, and the clock that replaces the environment's, if any."""
     from hamflow.runs.environments import load_env
 
-    agent, made = hamflow.load(folder, **own_code(networks, algorithm)), load_env(folder, env)
+    agent, made = hamflow.load(folder, **own_code(code)), load_env(folder, env)
     regular = hamflow.clocks.Regular(made.simulator.regular_duration)
     return agent, made, regular if clock == "regular" else None

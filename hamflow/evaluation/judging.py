@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hamflow.actions import Box
+from hamflow.actions import Box, in_user_form
 from hamflow.agents.agent import Agent
-from hamflow.agents.policy import in_user_form
 from hamflow.envs import TimedEnv
 from hamflow.errors import DivergenceError
 from hamflow.evaluation import controllers, findings, pricing
@@ -75,6 +74,8 @@ def judge(
     if agent.harness and agent.system.is_guided and not notes.setdefault("is_improved", False):
         agent.harness.share.zero_()
         notes["findings"].append(findings.KEPT_START)
+    if agent.system.hides_state and not settings.memory:
+        notes["findings"].append(findings.hidden_state(agent.system.scales.mean_duration))
     return Verdict.of(**notes)
 
 

@@ -191,18 +191,19 @@ def _verdict(folder: Path) -> Verdict | None:
 
 
 def _system(saved: dict[str, Any]) -> System:
-    actions = Box if "low" in saved["actions"] else Choices
-    form = saved["actions"].get("form")
-    entries = (Entry(**_with_tuples(entry)) for entry in saved["layout"]["entries"])
     parts: dict[str, Any] = {
-        "layout": Layout(tuple(entries)),
-        "actions": actions(
-            **_with_tuples(saved["actions"]) | {"form": form and Form.from_json(form)}
-        ),
         "scales": Scales(**_with_tuples(saved["scales"])),
         "runaway": saved["runaway"] and Runaway(**_with_tuples(saved["runaway"])),
+        "plan": saved.get("plan") and Plan(**_with_spaces(saved["plan"])),
     }
-    return System(**_with_tuples(saved) | parts)
+    return System(**_with_spaces(saved) | parts)
+
+
+def _with_spaces(saved: dict[str, Any]) -> dict[str, Any]:
+    kind, form = Box if "low" in saved["actions"] else Choices, saved["actions"].get("form")
+    actions = kind(**_with_tuples(saved["actions"]) | {"form": form and Form.from_json(form)})
+    entries = (Entry(**_with_tuples(entry)) for entry in saved["layout"]["entries"])
+    return _with_tuples(saved) | {"layout": Layout(tuple(entries)), "actions": actions}
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -77,7 +77,7 @@ class PlantOptions:
 
 
 def _continuous(name: str, actions: ActionSet) -> Box:
-    if not isinstance(actions, Box):
+    if not isinstance(actions, Box) or not actions.is_continuous:
         raise SettingError(
             f"{name} needs continuous actions, but some here are discrete. Leave it out, or give"
             " the environment a Box."

@@ -15,7 +15,7 @@ import hamflow
 from hamflow.action_forms import Form, list_parts, map_parts
 from hamflow.actions import Box, Choices
 from hamflow.agents import inputs
-from hamflow.agents.policy import in_user_form
+from hamflow.actions import in_user_form
 from hamflow.envs.custom.spaces import actions_of, batched_actions, lane_actions
 from hamflow.errors import SettingError
 from hamflow.training import new_agent
