@@ -9,6 +9,8 @@ import hamflow
 from hamflow.cli.baselines import baseline_of
 from hamflow.errors import require_count
 
+CODE = ("networks", "algorithm", "start_from")
+
 
 def compare(env: str, states: int | None, **settings: Any) -> None:
     """Learn a task with the hard and the soft flow, and compare both with its exact solution."""

@@ -18,6 +18,7 @@ EXAMPLES = """examples:
   hamflow check-env plant:Plant --reward-is rate
   hamflow train picard --env plant:Plant --reward-is rate --discount-rate 0.02 --out runs/plant
   hamflow export runs/plant policy.onnx"""
+START_FROM = "your function that returns a new controller, which the agent corrects"
 SWEEPING = """These options, and the settings of hamflow train, take one value or several to try, as
 in: hamflow sweep ct_sac sac --env pendulum --learning-rate 1e-3 3e-3 --out runs/rates"""
 
@@ -82,6 +83,7 @@ def parse(arguments: list[str]) -> Callable[[], int | None]:
     flag("--workers", type=int, help="runs at a time; by default one for each core")
     flag("--ray", nargs="?", const="local", metavar="ADDRESS", help="a Ray cluster, or a local one")
     flag("--networks", metavar="module:function", help="a function of (inputs, outputs)")
+    flag("--start-from", metavar="module:function", help=START_FROM)
     flag("--device", nargs="+", help="cpu, or a GPU such as cuda")
     _training_flags(partial(_with_several_values, flag))
 
@@ -169,6 +171,7 @@ def _training_flags(flag: Callable[..., Any]) -> None:
 def _code_flags(flag: Callable[..., Any]) -> None:
     flag("--networks", metavar="module:function", help="your function of (inputs, outputs)")
     flag("--algorithm", metavar="module:Class", help="your class, if the run was trained with one")
+    flag("--start-from", metavar="module:function", help=START_FROM)
 
 
 def _place_flags(flag: Callable[..., Any]) -> None:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import hamflow
-from hamflow.cli.commands import own_code
+from hamflow.cli.commands import CODE, own_code
 from hamflow.cli.settings import parse_settings, settings_parser
 from hamflow.errors import SettingError
 
 OF_ONE_LOG = ("action_low", "action_high", "longest_gap")
 """The options that a newer log does not take over, because they may follow from the rows."""
+OF_TRAINING = ("networks", "start_from")
 LISTS = ("time", "observation", "action", "assets", "action_low", "action_high")
 """The options whose one value is a list."""
 
@@ -32,13 +33,13 @@ def train(start: str | None, words: list[str], usage: str, others: list[str], **
     from hamflow.runs import run_folder
 
     again = _again(flags if Path(start).is_dir() else flags | {"algorithm": start})
-    code = own_code(flags.pop("networks", None), flags.pop("algorithm", None))
+    code = own_code(flags)
     first: Any
     if start not in ALGORITHMS and Path(start).is_dir():
         first = hamflow.load(start, **code)
         kind, name, flags = type(first.settings), first.algorithm, _further(start, first, flags)
     else:
-        first, flags["networks"] = _algorithm(start), code["networks"]
+        first, flags = _algorithm(start), flags | {name: code[name] for name in OF_TRAINING}
         kind, name = kind_of(first), start.rpartition(":")[2]
     flags |= parse_settings(kind, words, others)
     folder = Path(flags.pop("out", None) or run_folder.new_path(name))
@@ -46,10 +47,11 @@ def train(start: str | None, words: list[str], usage: str, others: list[str], **
         hamflow.train(first, out=folder, **flags)
 
 
-def resume(folder: str, networks: str | None, algorithm: str | None, **flags: Any) -> None:
+def resume(folder: str, **flags: Any) -> None:
     """Take an interrupted run from its last checkpoint to its end."""
-    with _reporting(Path(folder), _again({"networks": networks, "algorithm": algorithm} | flags)):
-        hamflow.resume(folder, **own_code(networks, algorithm), **flags)
+    with _reporting(Path(folder), _again(flags)):
+        code = own_code(flags)
+        hamflow.resume(folder, **code, **flags)
 
 
 def sweep(algorithms: list[str], words: list[str], others: list[str], **flags: Any) -> None:
@@ -59,8 +61,8 @@ def sweep(algorithms: list[str], words: list[str], others: list[str], **flags: A
 
     kinds = [_algorithm(name) for name in algorithms]
     flags |= parse_settings(kind_of(kinds[0]), words, others, several=True)
-    if "networks" in flags:
-        flags["networks"] = own_code(flags["networks"], None)["networks"]
+    code = own_code(flags)
+    flags |= {name: code[name] for name in OF_TRAINING if code[name]}
     tried = [
         name for name, x in flags.items() if isinstance(x, list) and name not in (*LISTS, "seeds")
     ]
@@ -71,7 +73,7 @@ def sweep(algorithms: list[str], words: list[str], others: list[str], **flags: A
 
 
 def _algorithm(name: str) -> Any:
-    return own_code(None, name)["algorithm"] if ":" in name else name
+    return own_code({"algorithm": name})["algorithm"] if ":" in name else name
 
 
 def _describe(start: str, flags: dict[str, Any]) -> None:
@@ -80,7 +82,7 @@ def _describe(start: str, flags: dict[str, Any]) -> None:
     from hamflow.training.defaults import starting_settings
 
     is_run = start not in ALGORITHMS and Path(start).is_dir()
-    code = own_code(flags.get("networks"), flags.get("algorithm"))
+    code = own_code(dict(flags))
     kind = type(hamflow.load(start, **code).settings) if is_run else kind_of(_algorithm(start))
     shown = {}
     if ":" not in (name := flags.get("env", ":")) and "reward_is" not in flags:
@@ -106,9 +108,9 @@ def _further(folder: str, agent: "hamflow.Agent", flags: dict[str, Any]) -> dict
 
 def _again(flags: dict[str, Any]) -> list[str]:
     """The flags that name the user's code and cluster, which a run folder does not hold."""
-    names = [name for name in ("env", "networks", "algorithm") if ":" in (flags.get(name) or "")]
+    names = [name for name in ("env", *CODE) if ":" in (flags.get(name) or "")]
     names += ["ray"] if flags.get("ray") else []
-    return [word for name in names for word in (f"--{name}", flags[name])]
+    return [word for name in names for word in (f"--{name.replace('_', '-')}", flags[name])]
 
 
 @contextmanager
@@ -132,6 +134,8 @@ def _reporting(folder: Path, again: list[str]) -> Iterator[None]:
     if (verdict := summary.get("verdict")) and verdict["restored_from"] is not None:
         # The last row is of a policy that the folder no longer holds.
         figures = f"integrated_return {verdict['integrated_return']:.6g} from an earlier policy,"
+    if verdict and verdict["is_improved"] is False and verdict["start_return"] is not None:
+        figures = f"integrated_return {verdict['start_return']:.6g} from your own controller,"
     work = "updates" if from_log else "decisions"
     print(
         f"{figures} after {summary[work]:,} {work} and {summary['wall_seconds']:.0f} s. The run is"

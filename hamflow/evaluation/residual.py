@@ -50,6 +50,11 @@ def hjb_residual(agent: Agent, env: TimedEnv, states: int = 512, seed: int = 0) 
     require_env(env)
     require_count("states", states, most=1_000_000)
     agent.require_fit(env)
+    if agent.harness:
+        raise SettingError(
+            "With memory, a limit or start_from, V is not that of the equations alone, so it has no"
+            " residual in them. Judge the agent with hamflow.evaluate."
+        )
     system = equations_of(env)
     if any(isinstance(part, nn.ReLU) for part in agent.model.modules()):
         raise SettingError(

@@ -126,7 +126,16 @@ def _check(arguments: dict[str, Any]) -> None:
 def _keywords(algorithm: Algorithm, from_log: bool) -> list[str]:
     """What a sweep may pass on to `hamflow.train`."""
     known = [field.name for field in dataclasses.fields(kind_of(algorithm))]
-    known += ["env", "log", "preset", "config", "networks", "callback", *OF_NO_CONSEQUENCE]
+    known += [
+        "env",
+        "log",
+        "preset",
+        "config",
+        "networks",
+        "start_from",
+        "callback",
+        *OF_NO_CONSEQUENCE,
+    ]
     known += [*TASK_OPTIONS, *OWN_OPTIONS]
     if from_log:
         from hamflow.tables import read_log

@@ -12,7 +12,7 @@ from hamflow.actions import ActionSet, Box, Choices
 from hamflow.algorithms import ALGORITHMS, Settings, System, kind_of, name_of
 from hamflow.data import Scales
 from hamflow.envs import TimedEnv
-from hamflow.envs.harness import Harness, Harnessed
+from hamflow.envs.harness import Harness, Harnessed, Plan
 from hamflow.envs.runaway import Runaway
 from hamflow.errors import RunFolderError, SettingError
 from hamflow.layouts import Entry, Layout

@@ -7,6 +7,7 @@ plants are left out on purpose, so that they remain a check on problems that sha
 
 import os
 import warnings
+from collections.abc import Callable
 from functools import cache, partial
 
 import gymnasium
@@ -101,6 +102,14 @@ class Plant(gymnasium.Env):
         results = np.array(results, np.float32)
         self.elapsed += 1
         return results[:-2], float(results[-2]), bool(results[-1]), self.elapsed >= model.steps, {}
+
+
+def pid(name: str) -> Callable[[], Callable]:
+    """What makes a new one of TargetGym's tuned PIDs."""
+    _model(name)
+    from target_gym.registry import REGISTRY
+
+    return REGISTRY[name].make_pid
 
 
 def measure(name: str, policy: Policy) -> Figures:
