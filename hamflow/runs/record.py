@@ -182,13 +182,13 @@ def _verdict(folder: Path) -> Verdict | None:
 
 def _system(saved: dict[str, Any]) -> System:
     actions = Box if "low" in saved["actions"] else Choices
-    form = saved["actions"].get("form")
+    given = _with_tuples(saved["actions"])
+    if given.get("form"):
+        given["form"] = Form.from_json(given["form"])
     entries = (Entry(**_with_tuples(entry)) for entry in saved["layout"]["entries"])
     parts: dict[str, Any] = {
         "layout": Layout(tuple(entries)),
-        "actions": actions(
-            **_with_tuples(saved["actions"]) | {"form": form and Form.from_json(form)}
-        ),
+        "actions": actions(**given),
         "scales": Scales(**_with_tuples(saved["scales"])),
         "runaway": saved["runaway"] and Runaway(**_with_tuples(saved["runaway"])),
     }

@@ -41,7 +41,8 @@ class RobotSimulator(GymSimulator):
         self.model = _load(rules.file)
         self.model.opt.timestep = physics_step
         self.observation_size = self.model.nq + self.model.nv
-        self.actions = Box(*map(tuple, self.model.actuator_ctrlrange.T.tolist()))
+        low, high = self.model.actuator_ctrlrange.T.tolist()
+        self.actions = Box(tuple(low), tuple(high))
         self.regular_duration = max(1, round(step / physics_step)) * physics_step
         self._clamp = physics.clamp_to(self.actions)
         self._episode_steps = max(1, math.ceil(horizon / physics_step - 1e-3))

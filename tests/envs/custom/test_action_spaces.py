@@ -162,8 +162,9 @@ def test_a_mixed_action_is_learned_shown_and_saved(tmp_path):
     def regrets(agent):
         return np.subtract(best, Gearbox.rates(x, agent.act(x[:, None]))).mean(1)
 
-    budget = {"decisions": 12_000, "lanes": 32, "updates": 800, "batch_size": 128}
-    agent = hamflow.train("picard", env, **QUICK | budget | {"evaluation_episodes": 16})
+    budget = {"decisions": 8_000, "lanes": 32, "updates": 600, "batch_size": 128}
+    budget |= {"evaluation_episodes": 16, "discount_rate": 4.0}
+    agent = hamflow.train("picard", env, **QUICK | budget)
     assert (regrets(agent) < 0.1).all()
     assert (regrets(new_agent("picard", env, discount_rate=1.0)) > 0.1).all()
     assert agent.verdict.ok
@@ -210,7 +211,7 @@ def test_a_run_is_resumed_and_acts_within_the_space(algorithm, space, strict, tm
     assert all(part.shape[:2] == (4, 3) for part in list_parts(actions))
     rates = agent.advantage_rate(seen, actions)
     one = map_parts(lambda part: part[2, 1], actions)
-    assert rates[2, 1] == pytest.approx(agent.advantage_rate(seen[2, 1], one), abs=1e-4)
+    assert torch.allclose(rates[2, 1], agent.advantage_rate(seen[2, 1], one), atol=1e-4)
     assert agent.advantage_rate(seen[:0], agent.act(seen[:0])).shape == (0, 3)
 
 
