@@ -205,7 +205,8 @@ def test_a_run_is_resumed_and_acts_within_the_space(algorithm, space, strict, tm
     with pytest.raises(KeyboardInterrupt):
         hamflow.train(algorithm, env, **QUICK, out=tmp_path, callback=stop)
     agent = hamflow.resume(tmp_path, env=env)
-    assert space.contains(agent.act([0.3])) and space.contains(agent.sample([0.3]))
+    for action in (agent.act([0.3]), agent.sample([0.3])):
+        assert space.contains(map_parts(np.asarray, action))
     seen = torch.randn(4, 3, 1)
     actions = agent.act(seen)
     assert all(part.shape[:2] == (4, 3) for part in list_parts(actions))
