@@ -77,7 +77,8 @@ def _roll(env: TimedEnv, enough: Callable[[int, bool], bool]) -> TensorDictBase:
         step, state = env.step_and_maybe_reset(state)
         ended |= step.get(("next", keys.DONE))
         steps.append(step.select(keys.OBSERVATION, keys.ACTION, "next"))
-    return torch.cat(steps).set(keys.LANE, torch.arange(env.lanes).repeat(len(steps)))
+        steps[-1].set(keys.LANE, torch.arange(env.lanes))
+    return torch.cat(steps)
 
 
 def _outcome(transitions: TensorDictBase) -> tuple[torch.Tensor, torch.Tensor]:
