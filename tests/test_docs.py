@@ -111,6 +111,15 @@ def test_both_exports_act_as_the_agent_does():
     assert names["from_onnx"][0] == expected and names["from_torch"].numpy() == expected
 
 
+@pytest.mark.slow
+def test_the_heater_s_controller_is_improved_and_exported():
+    names = run_sample("docs/how-to/real-plants.md")
+    agent, controller = names["agent"], names["agent"].controller()
+    ours, theirs = (names["hamflow"].evaluate(x, names["env"]) for x in (agent, names["PI"]()))
+    assert agent.verdict.ok and ours.integrated_return > 0.9 * theirs.integrated_return
+    assert names["action"][0] == pytest.approx([controller([x]) for x in (1, 0.9)][1], abs=1e-4)
+
+
 def test_the_built_in_tasks_are_made():
     names = run_sample("docs/tasks.md")
     assert [names[x].mean_duration for x in ("hard", "regular")] == pytest.approx([0.0008, 0.01])

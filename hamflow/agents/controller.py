@@ -36,8 +36,8 @@ class Controller:
         rows, batch, device = inputs.observations(layout, observation)
         if math.prod(batch) != 1:
             raise SettingError(
-                f"A controller follows one episode, but got a batch of shape {list(batch)}. Make one"
-                " for each episode."
+                f"A controller follows one episode, but got a batch of shape {list(batch)}. Make"
+                " one for each episode."
             )
         seen, elapsed, base = torch.from_numpy(rows), self._elapsed(dt), None
         if self._guides is not None:

@@ -42,7 +42,7 @@ def export(agent: Agent, file: str | Path, *, overwrite: bool = False) -> None:
 
     With memory, a rate limit or `start_from`, it also takes "state", which is zeros when an episode
     begins, and "dt", the time since the last decision. It then returns "next_state" as well. Your
-    `start_from` controller is not in the file: run it beside, and pass its action as "start_action".
+    `start_from` controller is not in the file: run it beside, and pass on its "start_action".
     """
     if not isinstance(agent, Agent):
         raise SettingError(f"The agent is {agent!r}. Pass one from hamflow.train or hamflow.load.")

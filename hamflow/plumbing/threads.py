@@ -38,7 +38,7 @@ def _keep_working_memory() -> None:
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
-    """Put off the search for cyclic garbage, which with torch loaded can take a tenth of a second."""
+    """Put off the search for cyclic garbage, which with torch loaded can take 0.1 s."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

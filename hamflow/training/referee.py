@@ -24,7 +24,7 @@ class Referee:
         """Keep the present weights if no evaluation before has been better."""
         is_best = not (self.earlier and self.earlier.integrated_return > earned)
         env = self.source.env
-        # Under a limit a higher return may only have cost more, and one plant has no steps to spare.
+        # Under a limit a higher return may only have cost more, and a rig has no steps to spare.
         is_comparable = self.agent.settings.cost_limit is None
         if is_best and is_comparable and env is not None and not env.simulator.is_single:
             self.earlier = Earlier(decisions, earned, episodes, weights_of(self.agent.model))

@@ -27,7 +27,7 @@ WIDTHS = (0.02, 0.06, 0.18, 0.54)
 AFFORDABLE = float(os.environ.get("AFF", 0.12))
 """The offsets may be so wide that uniform ones would lose this share of the controller's return."""
 LOSS_POWER = 1.3
-"""A loss grows as about this power of the width: between a cost of |error| and one of its square."""
+"""A loss grows as about this power of the width: between those of |error| and its square."""
 
 
 def longest_episode(settings: Settings) -> int:
@@ -55,7 +55,7 @@ class Opening:
         """Those that can be learned from, which is all but the first."""
 
     def begin(self, plan: Plan | None) -> float:
-        """An episode of the user's controller, or else of uniform actions. Returns its mean hold."""
+        """An episode of the user's controller, or else of uniform actions. Gives the mean hold."""
         env = self._harnessed(plan)
         still = _scaled(env.actions, 1e-30) if plan and plan.offsets else env.actions
         first = self._episode(env, still, self._seed, 0.0).get("next")
