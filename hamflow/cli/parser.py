@@ -150,7 +150,7 @@ def _training_flags(flag: Callable[..., Any]) -> None:
     _reading_flags(flag)
     flag("--processes", type=int, help="other processes that step your environment")
     flag("--states", type=int, help="of lq")
-    flag("--horizon", type=float, help="of lq")
+    flag("--horizon", type=float, help="when lq or your environment ends")
     for option, kind in {"--step": float, "--noise": float, "--noise-kind": str}.items():
         flag(option, type=kind, help="of a built-in Gymnasium task")
     _log_flags(flag)

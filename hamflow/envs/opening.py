@@ -11,18 +11,18 @@ import gymnasium
 from torchrl.envs import EnvBase
 
 from hamflow.envs.catalogue import make
-from hamflow.envs.custom.factory import copies_of, kind_of, registered, wrap
-from hamflow.envs.custom.instance import is_object
+from hamflow.envs.custom.factory import copies_of, registered, wrap
+from hamflow.envs.custom.sources import is_object, kind_of
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError, require_known
 
-type EnvLike = EnvBase | gymnasium.Env | str | Callable[[], Any]
+type EnvLike = EnvBase | gymnasium.Env | gymnasium.vector.VectorEnv | str | Callable[[], Any]
 TASK_OPTIONS = (
     *("episode_duration", "states", "horizon", "step", "noise", "noise_kind"),
     *("prices", "train_share", "cost", "limit", "most_trade", "signal", "market_seed", "assets"),
     *("time", "time_unit", "day_first", "date_format", "timezone", "decimal", "encoding"),
 )
-OWN_OPTIONS = ("episode_duration", "reward_is", "dt", "processes")
+OWN_OPTIONS = ("episode_duration", "horizon", "reward_is", "dt", "processes")
 """The arguments of `make` and of `from_gymnasium` that `hamflow.train` passes on."""
 
 

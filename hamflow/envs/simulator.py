@@ -54,6 +54,8 @@ class Simulator(Resumable, ABC):
     is_single = False
     """Whether it exists only once, as a rig does. Then it has one lane, one batch at a time may use
     it, and its `regular_duration` and `episode_duration` are guesses, since it is not tried."""
+    pays_amounts = False
+    """Whether its own rewards are amounts, which `reward_sum` then adds up in place of rates."""
     has_impacts = False
     """Whether its paths have kinks, as at contacts, across which nothing can be extrapolated."""
     reward_spread = 0.0

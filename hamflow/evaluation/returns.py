@@ -49,7 +49,8 @@ class Evaluation:
 
     @property
     def reward_sum(self) -> float:
-        """The mean sum of the reward rates at the ends of holds, whatever their durations."""
+        """The mean sum of the rewards that your environment returned, rates or amounts. For any
+        other, of the reward rates at the ends of holds, whatever their durations."""
         return fmean(self.reward_sums)
 
     def _discounted(self) -> tuple[float, ...]:

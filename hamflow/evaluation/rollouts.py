@@ -80,6 +80,7 @@ def roll_out(
                     observation = _started_from(lanes, starts[numbers])
                 running = np.ones(len(numbers), bool) if counted is None else counted.copy()
                 tally = _Tally(numbers, running, observation, discount_rate, visits)
+                tally.adds_amounts = env.simulator.pays_amounts
                 _run(actor(numbers), lanes, observation, tally, stream, longest)
             parts.append(tally.columns(slice(None) if counted is None else counted))
     return Episodes(*(np.concatenate(column) for column in zip(*parts, strict=True)))
@@ -127,6 +128,8 @@ def _run(
 class _Tally:
     """The running totals of one batch. NumPy adds up a few lanes in a third of torch's time."""
 
+    adds_amounts = False
+
     def __init__(
         self,
         numbers: range,
@@ -152,7 +155,7 @@ class _Tally:
         self._discount *= np.exp(-decay)
         self._integrated += reward
         self._discounted += mean_discount * (reward - lump) + self._discount * lump
-        self._sum += rate
+        self._sum += reward - lump if self.adds_amounts else rate
         self._decisions += self.running
         if self._visits is not None:
             self._visit(self._visits, observation, action, duration, mean_discount)

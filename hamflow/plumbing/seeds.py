@@ -1,6 +1,7 @@
 """Separate random streams from one seed."""
 
 import os
+import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,26 @@ def forked() -> Iterator[None]:
         finally:
             for generator, state in states.items():
                 generator.set_state(state)
+
+
+def seed_globals(seed: int) -> None:
+    """Seed the global generators of Python, NumPy and torch, which a user's code may draw from."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def borrowed_globals(seed: int) -> Iterator[None]:
+    """`seed_globals`, and afterwards put them back as they were."""
+    python, numpy = random.getstate(), np.random.get_state()
+    with forked():
+        try:
+            seed_globals(seed)
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
 
 
 @contextmanager

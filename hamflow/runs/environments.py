@@ -88,4 +88,5 @@ def essence(environment: dict[str, Any]) -> dict[str, Any]:
         return {"checksum": environment["checksum"]}
     # A user's episodes restart anyway, so they may be run elsewhere and cut differently.
     options = reading_options(environment)
-    return {name: options[name] for name in ("reward_is", "dt")} if options else environment
+    kept = ("reward_is", "dt", "horizon")
+    return {name: options.get(name) for name in kept} if options else environment

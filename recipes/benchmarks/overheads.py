@@ -16,7 +16,7 @@ from statistics import median
 
 import numpy as np
 import torch
-from common.busy import Busy
+from common.busy import Busy, BusyBatch
 from common.ledger import markdown
 from stable_baselines3 import DQN, SAC, TD3
 
@@ -68,6 +68,22 @@ def collecting(algorithm: str, seconds: float, lanes: int, processes: int = 0) -
     return row | {"bare loop, µs": theirs / count, "ratio": ours / theirs}
 
 
+def batched(algorithm: str, seconds: float, lanes: int) -> dict[str, float]:
+    """A batch's step with the exploring policy, against the simulator's own."""
+    env = hamflow.from_gymnasium(BusyBatch(seconds, lanes), reward_is="rate")
+    agent = new_agent(algorithm, env, discount_rate=1.0)
+    steps = agent.settings.decisions_per_round // lanes
+    (source := Lanes(env)).open(agent)
+    source.collector.next()
+    bare, action = BusyBatch(seconds, lanes), np.zeros((lanes, 1), np.float32)
+    bare.reset(seed=0)
+    ours, theirs = in_turns(
+        source.collector.next, lambda: [bare.step(action) for _ in range(steps)], 1, 40
+    )
+    source.close()
+    return {"collecting, µs": ours / steps, "bare loop, µs": theirs / steps, "ratio": ours / theirs}
+
+
 def saving(decisions: int) -> dict[str, float]:
     """Stops a run with nine tenths of its replay filled."""
     marks = []
@@ -110,6 +126,8 @@ if __name__ == "__main__":
             for case in cases
         },
     )
+    cases = [(seconds, lanes) for seconds in (0.0, 5e-3) for lanes in (64, 1_024)]
+    show("a batch's step", {f"picard {case}": batched("picard", *case) for case in cases})
     show("decisions", {f"{count:,}": saving(count) for count in (300_000, 3_000_000)})
     command = partial(
         subprocess.run, [sys.executable, "-m", "hamflow", "--help"], capture_output=True

@@ -1,7 +1,7 @@
 """Episodes of one copy of a user's environment, with all that the checks look at."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
@@ -12,6 +12,7 @@ import torch
 
 from hamflow.envs.custom.copies import Copies, GymnasiumCopies, Step
 from hamflow.envs.custom.reader import FIGURES, EnvRecipe, Reader
+from hamflow.envs.custom.results import Rows, Slots
 from hamflow.layouts import Layout
 
 CLOCK_NAMES = ("t", "time", "now", "clock", "elapsed", "elapsed_time", "sim_time", "current_time")
@@ -51,21 +52,33 @@ class _Tap(Copies):
     def __init__(self, inner: Copies) -> None:
         self.inner = inner
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
+        self.stopwatch = inner.stopwatch
 
-    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterator[Any]:
-        (observation,) = self.inner.reset(lanes, seeds)
-        self.last: Step = (observation, 0.0, False, False, {})
-        yield observation
+    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterator[tuple[Rows, Any]]:
+        for rows, observation in self.inner.reset(lanes, seeds):
+            own = _first(observation) if isinstance(rows, Slots) else observation
+            self.last: Step = (own, 0.0, False, False, {})
+            yield rows, observation
 
-    def step(self, actions: np.ndarray) -> Iterator[Step]:
-        (self.last,) = self.inner.step(actions)
-        yield self.last
+    def step(self, actions: np.ndarray) -> Iterator[tuple[Rows, Step]]:
+        for rows, step in self.inner.step(actions):
+            self.last = _first(step) if isinstance(rows, Slots) else step
+            yield rows, step
 
-    def dt(self, lane: int) -> Any:
-        return self.inner.dt(lane)
+    def dt(self) -> Sequence[Any]:
+        return self.inner.dt()
 
     def close(self) -> None:
         self.inner.close()
+
+
+def _first(batch: Any) -> Any:
+    """The first environment's part of a batched result."""
+    if isinstance(batch, Mapping):
+        return {key: _first(part) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(map(_first, batch))
+    return batch[0] if (isinstance(batch, list) and batch) or getattr(batch, "ndim", 0) else batch
 
 
 class Recorder:
@@ -76,7 +89,8 @@ class Recorder:
         self._reader = Reader(replace(recipe, kind=lambda make_env, count: self._tap), 1)
         self.layout: Layout = self._reader.layout
         spec = getattr(getattr(self._tap.inner, "envs", [None])[0], "spec", None)
-        self.has_limit = bool(recipe.episode_duration or getattr(spec, "max_episode_steps", None))
+        limit = recipe.episode_duration or recipe.horizon
+        self.has_limit = bool(limit or getattr(spec, "max_episode_steps", None))
 
     def play(
         self,

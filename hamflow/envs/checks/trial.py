@@ -11,10 +11,11 @@ from hamflow.envs.checks import episodes as checks
 from hamflow.envs.checks.findings import Finding
 from hamflow.envs.checks.recorder import Episode, Recorder
 from hamflow.envs.custom import OwnSimulator
-from hamflow.envs.custom.copies import GymnasiumCopies
-from hamflow.envs.custom.factory import kind_of, registered, source_of
-from hamflow.envs.custom.instance import Instance, is_object
+from hamflow.envs.custom.factory import registered
+from hamflow.envs.custom.instance import Instance
 from hamflow.envs.custom.reader import EnvRecipe
+from hamflow.envs.custom.sources import is_object, kind_of, source_of
+from hamflow.envs.custom.vector_copies import gymnasium_copies
 from hamflow.envs.opening import named_object
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import HamflowError, SettingError
@@ -25,11 +26,12 @@ REPLAYED_STEPS = 200
 
 
 def check_env(
-    make_env: Callable[[], Any] | gymnasium.Env | str | TimedEnv,
+    make_env: Callable[[], Any] | gymnasium.Env | gymnasium.vector.VectorEnv | str | TimedEnv,
     *,
     reward_is: Literal["rate", "amount"] | None = None,
     dt: float | None = None,
     episode_duration: float | None = None,
+    horizon: float | None = None,
 ) -> list[Finding]:
     """What is wrong with an environment, from a few episodes of uniform actions.
 
@@ -49,7 +51,9 @@ def check_env(
             made = build if is_object(build) else build()
             if not isinstance(made, TimedEnv):
                 source = source_of(kind := kind_of(made), build, made)
-                recipe = EnvRecipe(kind, source, reward_is or "amount", dt, episode_duration)
+                recipe = EnvRecipe(
+                    kind, source, reward_is or "amount", dt, episode_duration, horizon
+                )
                 with closing(source) if isinstance(source, Instance) else nullcontext():
                     return list(_findings(recipe, reward_is))
             if isinstance(made.simulator, OwnSimulator):
@@ -83,7 +87,7 @@ def _findings(recipe: EnvRecipe, reward_is: str | None) -> Iterator[Finding]:
                     " repeated. Unless it is a real plant, take all randomness from reset's seed.",
                     is_problem=False,
                 )
-        elif recipe.kind is GymnasiumCopies:
+        elif recipe.kind is gymnasium_copies:
             yield from _randomness(recipe, recorder, episodes[0])
 
 

@@ -1,6 +1,7 @@
 """From a function that makes a user's environment to a hamflow environment."""
 
 import copy
+import math
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -8,14 +9,16 @@ from typing import Any, Literal, cast
 
 import gymnasium
 import torch
+from gymnasium.vector import VectorEnv
 from torchrl.envs import EnvBase
 
 from hamflow import clocks, keys
-from hamflow.envs.custom.copies import GymnasiumCopies
-from hamflow.envs.custom.instance import Instance, as_instance, is_object
+from hamflow.envs.custom.instance import Instance
 from hamflow.envs.custom.reader import EnvRecipe
 from hamflow.envs.custom.simulator import OwnSimulator
+from hamflow.envs.custom.sources import source_of
 from hamflow.envs.custom.torchrl_copies import TorchRLCopies
+from hamflow.envs.custom.vector_copies import gymnasium_copies
 from hamflow.envs.timed import Origin, TimedEnv
 from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.plumbing import seeds
@@ -25,12 +28,13 @@ USUAL_DECISIONS, SINGLE_DECISIONS = 300_000, 20_000
 
 
 def from_gymnasium(
-    make_env: Callable[[], Any] | gymnasium.Env | str,
+    make_env: Callable[[], Any] | gymnasium.Env | VectorEnv | str,
     *,
     reward_is: Literal["rate", "amount"] | None = None,
     dt: float | None = None,
     episode_duration: float | None = None,
-    lanes: int = 64,
+    horizon: float | None = None,
+    lanes: int | None = None,
     processes: int = 0,
     seed: int = 0,
 ) -> TimedEnv:
@@ -46,23 +50,26 @@ def from_gymnasium(
 
     Args:
         make_env: Builds a new environment at every call, with no arguments. Or a Gymnasium id.
-            Or an environment that exists only once: that is not tried, and has one lane.
+            Or an environment that exists only once: that is not tried, and has one lane. A vector
+            environment, or a function that builds one, is stepped as a batch.
         reward_is: Required. "rate" is per unit of time, and "amount" is what the step earned.
         dt: The duration of steps without `info["dt"]`. By default the environment's `dt`.
         episode_duration: Cuts episodes at the first step that reaches this time.
-        lanes: The size of the batch, and the most copies that training steps together. With 1
-            and no `processes`, a second copy is never opened.
+        horizon: In place of that, when the problem ends. The elapsed time is then observed too.
+        lanes: The size of the batch, and the most copies that training steps together: by default
+            64, or a vector environment's own. With 1 and no `processes`, no second one is opened.
         processes: How many other processes share the lanes. With 0 they run in this one.
         seed: Seeds the resets of this batch. Training has streams of its own.
     """
     if isinstance(make_env, str):
         make_env = partial(registered, make_env)
     return wrap(
-        GymnasiumCopies,
+        gymnasium_copies,
         make_env,
         reward_is=reward_is,
         dt=dt,
         episode_duration=episode_duration,
+        horizon=horizon,
         lanes=lanes,
         processes=processes,
         seed=seed,
@@ -75,7 +82,8 @@ def from_torchrl(
     reward_is: Literal["rate", "amount"] | None = None,
     dt: float | None = None,
     episode_duration: float | None = None,
-    lanes: int = 64,
+    horizon: float | None = None,
+    lanes: int | None = None,
     processes: int = 0,
     seed: int = 0,
 ) -> TimedEnv:
@@ -90,6 +98,7 @@ def from_torchrl(
         reward_is=reward_is,
         dt=dt,
         episode_duration=episode_duration,
+        horizon=horizon,
         lanes=lanes,
         processes=processes,
         seed=seed,
@@ -118,6 +127,7 @@ def copies_of(env: EnvBase) -> TimedEnv:
 
     copies = wrap(partial(TorchRLCopies, timed=True), make_env, reward_is="amount")
     if isinstance(base := getattr(env, "base_env", None), TimedEnv):
+        copies.simulator.pays_amounts = base.simulator.pays_amounts
         if "discount_rate" in base.origin.defaults:
             copies.origin.defaults["discount_rate"] = base.origin.defaults["discount_rate"]
         # A horizon needs the elapsed time as the last observation, which a transform may change.
@@ -136,7 +146,8 @@ def wrap(
     reward_is: Any = None,
     dt: float | None = None,
     episode_duration: float | None = None,
-    lanes: int = 64,
+    horizon: float | None = None,
+    lanes: int | None = None,
     processes: int = 0,
     seed: int = 0,
 ) -> TimedEnv:
@@ -146,15 +157,20 @@ def wrap(
             f'reward_is is {reward_is!r}, and has no default. Pass "rate" if the reward is per unit'
             ' of time, or "amount" if it is what the step earned.'
         )
-    for name, time in {"dt": dt, "episode_duration": episode_duration}.items():
+    for name, time in {"dt": dt, "episode_duration": episode_duration, "horizon": horizon}.items():
         if time is not None:
             require_positive(name, time)
-    require_count("lanes", lanes, most=MOST_LANES)
+    if horizon is not None and episode_duration is not None:
+        raise SettingError(
+            "A problem that ends at its horizon cannot be cut at episode_duration. Pass only one."
+        )
+    if lanes is not None:
+        require_count("lanes", lanes, most=MOST_LANES)
     require_count("processes", processes, least=0, most=256)
     source = source_of(kind, make_env, first, lanes, processes)
     lanes = 1 if isinstance(source, Instance) else lanes
     try:
-        recipe = EnvRecipe(kind, source, reward_is, dt, episode_duration)
+        recipe = EnvRecipe(kind, source, reward_is, dt, episode_duration, horizon)
         simulator = OwnSimulator(recipe, lanes, processes)
     except BaseException:
         if isinstance(source, Instance):
@@ -162,46 +178,19 @@ def wrap(
         raise
     decisions = SINGLE_DECISIONS if simulator.is_single else USUAL_DECISIONS
     defaults: dict[str, Any] = {"decisions": decisions}
+    lanes = cast(int, simulator.most_lanes)
+    if simulator.is_vector and not simulator.is_single:
+        # A smaller batch would take as long, and every lane has to reach its episodes' ends.
+        episode = math.ceil(simulator.episode_duration / simulator.regular_duration)
+        defaults = {"decisions": max(decisions, 2 * lanes * episode), "lanes": lanes}
     if not simulator.has_midpoints:
         defaults["richardson"] = False
     options = {"reward_is": reward_is, "dt": dt, "episode_duration": episode_duration}
+    options |= {"horizon": horizon} if horizon else {}
     origin = Origin(None, options | {"lanes": lanes, "processes": processes}, defaults)
     env = TimedEnv(simulator, clocks.Regular(simulator.regular_duration), lanes, seed, origin)
     cast(OwnSimulator, env.simulator).is_original = True
     return env
-
-
-def kind_of(env: object) -> Any:
-    """The kind of copies that steps an environment such as `env`."""
-    return TorchRLCopies if isinstance(env, EnvBase) else GymnasiumCopies
-
-
-@seeds.seeded(0, "copies")
-def source_of(
-    kind: Any, given: Any, first: Any = None, lanes: int = 64, processes: int = 0
-) -> Callable[[], Any]:
-    """The function that makes copies of the environment, or an `Instance` if it has none."""
-    if is_object(given):
-        if processes:
-            raise SettingError(
-                f"The {type(given).__name__} is in this process, so others cannot step it. Leave"
-                " processes out, or pass its class or a function that builds a new one."
-            )
-        return Instance(given)
-    if not callable(given):
-        raise SettingError(
-            f"make_env is a {type(given).__name__}. Pass an environment, its class, or a function"
-            " that builds one."
-        )
-    if processes:
-        if hasattr(first, "close"):
-            first.close()
-        return given
-    first = given() if first is None else first
-    if not isinstance(first, gymnasium.Env | EnvBase):
-        # Opening it says what it should have been.
-        kind(lambda: first, 1)
-    return Instance(first, given) if lanes == 1 else as_instance(given, first) or given
 
 
 def registered(name: str) -> gymnasium.Env:

@@ -55,21 +55,3 @@ class Instance:
         self.env = env
         is_ours = env is not None and self.make_env
         self._close = Finalize(self, env.close, exitpriority=1) if is_ours else None
-
-
-def is_object(given: object) -> bool:
-    """Whether it is an environment, and not a class or a function that makes one."""
-    return hasattr(given, "step") and not isinstance(given, type)
-
-
-def as_instance(make_env: Callable[[], Any], first: Any) -> Instance | None:
-    """`first`, if `make_env` cannot make another beside it. Otherwise that is closed."""
-    try:
-        second = make_env()
-    except Exception:
-        return Instance(first, make_env)
-    if getattr(second, "unwrapped", second) is getattr(first, "unwrapped", first):
-        return Instance(first)
-    second.close()
-    first.close()
-    return None

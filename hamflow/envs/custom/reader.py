@@ -1,6 +1,5 @@
 """Reading what a user's environment returns into checked arrays."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,8 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from hamflow.actions import ActionSet, Box
-from hamflow.envs.custom.copies import Copies, Step
+from hamflow.envs.custom.copies import Copies
+from hamflow.envs.custom.horizon import with_elapsed_time
 from hamflow.envs.custom.instance import Instance
+from hamflow.envs.custom.results import Results
 from hamflow.envs.custom.spaces import actions_of, layout_of
 from hamflow.errors import DivergenceError, SettingError
 from hamflow.layouts import Layout
@@ -31,6 +32,7 @@ class EnvRecipe:
     reward_is: Literal["rate", "amount"]
     dt: float | None
     episode_duration: float | None
+    horizon: float | None = None
 
     @property
     def given(self) -> Any:
@@ -47,22 +49,24 @@ class Reader:
         self.copies = recipe.kind(recipe.make_env, count)
         self.layout = layout_of(self.copies.observation_space)
         self.actions = actions_of(self.copies.action_space)
-        self._steps, self._elapsed = [0] * count, [0.0] * count
+        self._steps, self._elapsed = np.zeros(count, np.int64), np.zeros(count)
         self._told: bool | None = None
-        self._ends, self._midpoints = (
-            [np.zeros((count, *entry.shape), np.float32) for entry in self.layout.entries]
-            for _ in range(2)
-        )
+        self._results = Results(self.layout, count, self._where)
+        self._has_begun = np.zeros(count, bool)
 
-    def spaces(self) -> tuple[Layout, ActionSet]:
-        return self.layout, self.actions
+    def spaces(self) -> tuple[Layout, ActionSet, int]:
+        """What an agent sees, what it does, and the lanes that one environment steps together."""
+        layout = with_elapsed_time(self.layout) if self.recipe.horizon else self.layout
+        return layout, self.actions, self.copies.width
 
     def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> np.ndarray:
         """Begin an episode in each of `lanes`, and return the observations of all."""
-        for lane, observation in zip(lanes, self.copies.reset(lanes, seeds), strict=True):
-            self._steps[lane], self._elapsed[lane] = 0, 0.0
-            self._write(self._ends, lane, observation)
-        return self._vectors(self._ends, "an observation")
+        results = self._results
+        self._steps[lanes], self._elapsed[lanes], self._has_begun[lanes] = 0, 0.0, True
+        for rows, observation in self.copies.reset(lanes, seeds):
+            results.add_observation(results.ends, rows, observation)
+        vectors = results.vectors(results.ends, self._has_begun)
+        return self._seen(vectors, self._elapsed, "an observation")
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The observations, the midpoints, and the columns that `FIGURES` describes."""
@@ -72,112 +76,125 @@ class Reader:
         else:
             actions = actions + self.actions.start
         steps = self.copies.step(actions)
-        figures = np.array([self._read(lane, step) for lane, step in enumerate(steps)], np.float64)
-        self._require_finite(figures[:, : len(FIGURES)], "a reward")
-        self._require_finite(figures[:, len(FIGURES) :], "a cost")
-        ends = self._vectors(self._ends, "an observation")
-        split = figures[:, FIGURES.index("midpoint_duration")].any()
-        return ends, self._vectors(self._midpoints, "a midpoint") if split else ends, figures
+        results = self._results
+        self._steps += 1
+        results.given.clear()
+        for rows, step in steps:
+            results.add_step(rows, step)
+        with np.errstate(over="ignore", invalid="ignore"):
+            figures = self._figures()
+        if not np.abs(figures).max() <= LARGEST:
+            self._require_finite(figures[:, : len(FIGURES)], "a reward")
+            self._require_finite(figures, "a cost")
+        ends = self._seen(results.vectors(results.ends), self._elapsed, "an observation")
+        if (split := results.given.get("midpoint")) is None:
+            return ends, ends, figures
+        time = self._elapsed - figures[:, 0] + figures[:, FIGURES.index("midpoint_duration")]
+        midpoints = self._seen(results.vectors(results.midpoints, split), time, "a midpoint")
+        return ends, midpoints, figures
 
     def close(self) -> None:
         if not isinstance(self.recipe.make_env, Instance):
             self.copies.close()
 
-    def _read(self, lane: int, step: Step) -> tuple[float, ...]:
-        self._steps[lane] += 1
-        if len(step) != 5 or not isinstance(step[4], dict):
-            raise SettingError(
-                f"step returned {len(step)} values, the last a {type(step[-1]).__name__}. Return"
-                " (observation, reward, terminated, truncated, info), with info a dictionary."
-            )
-        observation, reward, terminated, truncated, info = step
-        self._write(self._ends, lane, observation)
-        duration, is_rate = self._duration(lane, info), self.recipe.reward_is == "rate"
-        amount = self._number(lane, "reward", reward) * (duration if is_rate else 1)
-        lump = self._number(lane, 'info["lump"]', info["lump"]) if "lump" in info else 0.0
-        part = early = 0.0
-        if "midpoint" in info:
-            self._write(self._midpoints, lane, info["midpoint"])
-            part = self._number(lane, 'info["midpoint_dt"]', info.get("midpoint_dt", duration / 2))
-            if not 0 <= part < duration:
+    def _figures(self) -> np.ndarray:
+        results, is_rate = self._results, self.recipe.reward_is == "rate"
+        figures = np.zeros((len(FIGURES) + 4, results.count))
+        duration, reward, lump, rate, part, early, cost, has_cost, terminated, truncated = figures
+        duration[:] = self._durations()
+        reward[:] = results.reward * duration if is_rate else results.reward
+        rate[:] = reward / duration
+        if (split := results.given.get("midpoint")) is not None:
+            part[:] = np.where(split, results.reported("midpoint_dt", duration / 2), 0.0)
+            if not (fits := (part >= 0) & (part < duration)).all():
+                lane = int(fits.argmin())
                 raise SettingError(
-                    f'{self._where(lane)} reported info["midpoint_dt"] = {part} in a step of'
-                    f" {duration}. Report the time from the start of the step to its midpoint."
+                    f'{self._where(lane)} reported info["midpoint_dt"] = {part[lane]} in a step of'
+                    f" {duration[lane]}. Report the time from the step's start to its midpoint."
                 )
-            early = amount * part / duration
-            if "midpoint_reward" in info:
-                early = self._number(lane, 'info["midpoint_reward"]', info["midpoint_reward"])
-                early *= part if is_rate else 1
+            if is_rate:
+                early[:] = results.reported("midpoint_reward", rate) * part
+            else:
+                early[:] = results.reported("midpoint_reward", rate * part) * split
+        if "lump" in results.given:
+            lump[:] = results.reported("lump", 0.0)
+            reward += lump
+        if "cost" in results.given:
+            cost[:] = results.reported("cost", 0.0) * (duration if is_rate else 1)
+            has_cost[:] = results.given["cost"]
+        self._elapsed += duration
+        terminated[:], truncated[:] = self._endings()
+        return figures.T
 
-        self._elapsed[lane] += duration
+    def _endings(self) -> tuple[np.ndarray, np.ndarray]:
+        terminated, truncated = self._results.terminated, self._results.truncated
+        if horizon := self.recipe.horizon:
+            # The margin covers durations that were rounded to float32.
+            is_over = self._elapsed >= horizon * (1 - 1e-6)
+            return terminated | is_over, truncated & ~is_over
         if limit := self.recipe.episode_duration:
-            truncated = truncated or self._elapsed[lane] >= limit * (1 - 1e-9)
-        elif self._steps[lane] > MOST_STEPS:
+            return terminated, truncated | (self._elapsed >= limit * (1 - 1e-9))
+        if self._steps.max() > MOST_STEPS:
             raise SettingError(
                 f"An episode has not ended after {MOST_STEPS:,} steps, so it cannot be evaluated."
                 " Return truncated=True at a time limit, or pass episode_duration= to"
                 " from_gymnasium. A run that has a folder can then be resumed."
             )
-        ends = bool(terminated), bool(truncated)
-        cost = _cost(info["cost"]) if "cost" in info else None
-        costs = (cost or 0.0) * (duration if is_rate else 1), cost is not None
-        return duration, amount + lump, lump, amount / duration, part, early, *costs, *ends
+        return terminated, truncated
 
-    def _duration(self, lane: int, info: dict[str, Any]) -> float:
-        told = "dt" in info
-        if told:
-            name, given = 'info["dt"]', info["dt"]
+    def _durations(self) -> np.ndarray:
+        results, fixed = self._results, self.recipe.dt
+        told = results.given.get("dt")
+        if fixed:
+            durations = results.reported("dt", np.full(results.count, fixed))
         else:
-            name, given = "dt", self.recipe.dt or self.copies.dt(lane)
-        # The attribute is often an integrator's step, so it cannot fill gaps in the reports.
-        if self._told is None:
-            self._told = told
-        elif told != self._told and not self.recipe.dt:
+            # The attribute is often an integrator's step, so it cannot fill gaps in the reports.
+            if self._told is None:
+                self._told = told is not None and bool(told[0])
+            if self._told and (told is None or not told.all()):
+                raise self._mixed(0 if told is None else int(told.argmin()), "lacks")
+            if not self._told and told is not None:
+                raise self._mixed(int(told.argmax()), "has")
+            durations = results.numbers["dt"] if self._told else self._attributes()
+        if not (durations.min() > 1e-30 and durations.max() < np.inf):
+            lane = int(((durations > 1e-30) & (durations < np.inf)).argmin())
+            name = 'info["dt"]' if told is not None and told[lane] else "dt"
             raise SettingError(
-                f'{self._where(lane)} {"has" if told else "lacks"} info["dt"], unlike the steps'
-                " before it. Report it at every step, or pass dt= for the steps without it."
-            )
-        if given is None:
-            raise SettingError(
-                f"{self._where(lane)} has no duration. Report the time that it advanced as"
-                ' info["dt"], or pass dt= for a fixed step, or give the environment a dt.'
-            )
-        duration = self._number(lane, name, given)
-        if not 1e-30 < duration < math.inf:
-            raise SettingError(
-                f"{self._where(lane)} reported {name} = {duration}, but a duration must be"
+                f"{self._where(lane)} reported {name} = {durations[lane]}, but a duration must be"
                 " positive. Report the time that the step really advanced, or pass dt= for a fixed"
                 " step."
             )
-        return duration
+        # Within a last step, a wrapper may stop early or begin the next episode.
+        if (watch := self.copies.stopwatch) and not (results.terminated[0] or results.truncated[0]):
+            watch.require(durations[0], is_told=told is not None and told[0], is_given=bool(fixed))
+        return durations
 
-    def _number(self, lane: int, name: str, value: Any) -> float:
-        try:
-            return float(value.item() if isinstance(value, np.ndarray) else value)
-        except (TypeError, ValueError) as error:
-            raise SettingError(
-                f"{self._where(lane)} reported {name} = {value!r}. Report a single number."
-            ) from error
-
-    def _write(self, parts: list[np.ndarray], lane: int, observation: Any) -> None:
-        for entry, part in zip(self.layout.entries, parts, strict=True):
-            try:
-                # Reshaping refuses what assigning would broadcast.
-                part[lane] = np.asarray(entry.pick(observation)).reshape(entry.shape)
-            except (LookupError, TypeError, ValueError) as error:
+    def _attributes(self) -> np.ndarray:
+        given = self.copies.dt()
+        if set(map(type, given)) == {float}:
+            return np.array(given)
+        for lane, each in enumerate(given):
+            if each is None:
+                if watch := self.copies.stopwatch:
+                    # It may know of a duration that was reported, and lost.
+                    watch.require(np.nan, is_told=False)
                 raise SettingError(
-                    f"{self._where(lane)} did not give {entry.name} as numbers of shape"
-                    f" {entry.shape} ({error!r}). Make observations match observation_space."
-                ) from error
-            if entry.choices and not 0 <= part[lane] - entry.start < entry.choices:
-                raise SettingError(
-                    f"{self._where(lane)} gave {entry.name} = {part[lane]:g}, outside its"
-                    f" {entry.choices} choices from {entry.start}. Widen observation_space."
+                    f"{self._where(lane)} has no duration. Report the time that it advanced as"
+                    ' info["dt"], or pass dt= for a fixed step, or give the environment a dt.'
                 )
+        return np.array([self._results.number(lane, "dt", each) for lane, each in enumerate(given)])
 
-    def _vectors(self, parts: list[np.ndarray], what: str) -> np.ndarray:
-        vectors = self.layout.join(parts)
+    def _mixed(self, lane: int, verb: str) -> SettingError:
+        return SettingError(
+            f'{self._where(lane)} {verb} info["dt"], unlike the steps before it. Report it at every'
+            " step, or pass dt= for the steps without it."
+        )
+
+    def _seen(self, vectors: np.ndarray, elapsed: np.ndarray, what: str) -> np.ndarray:
         self._require_finite(vectors, what)
+        if horizon := self.recipe.horizon:
+            time = np.minimum(elapsed, horizon)[:, None]
+            return np.concatenate([vectors, time], 1, dtype=np.float32)
         return vectors
 
     def _require_finite(self, rows: np.ndarray, what: str) -> None:
@@ -193,11 +210,3 @@ class Reader:
     def _where(self, lane: int) -> str:
         steps = self._steps[lane]
         return f"{f'Step {steps}' if steps else 'The reset'} of lane {self.first + lane}"
-
-
-def _cost(value: Any) -> float | None:
-    """None unless it is a single number, since environments use that key for other things too."""
-    try:
-        return None if isinstance(value, str | bytes) else float(np.asarray(value).item())
-    except TypeError, ValueError:
-        return None

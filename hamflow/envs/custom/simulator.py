@@ -14,12 +14,14 @@ from torch import Generator, Tensor
 from hamflow.actions import Box
 from hamflow.envs.custom.instance import Instance
 from hamflow.envs.custom.reader import FIGURES, EnvRecipe, Reader
+from hamflow.envs.custom.vector_copies import gymnasium_copies
 from hamflow.envs.custom.workers import Workers
 from hamflow.envs.physics import clamp_to
 from hamflow.envs.simulator import Hold, Simulator
 from hamflow.errors import SettingError
 from hamflow.plumbing import seeds
 
+USUAL_LANES = 64
 TRIAL_STEPS = 100
 """Making one takes at least this many steps of uniform actions, and a whole episode."""
 TRIAL_ENDS = 6
@@ -39,22 +41,26 @@ class OwnSimulator(Simulator):
     is_original = False
     """Whether it is the batch that the user was given, and no spawn of that."""
 
-    def __init__(self, recipe: EnvRecipe, most_lanes: int, processes: int) -> None:
-        self.recipe, self.most_lanes, self.processes = recipe, most_lanes, processes
+    def __init__(self, recipe: EnvRecipe, most_lanes: int | None, processes: int) -> None:
+        self.recipe, self.processes, self.horizon = recipe, processes, recipe.horizon
+        self.pays_amounts = recipe.reward_is == "amount"
         self._instance = recipe.make_env if isinstance(recipe.make_env, Instance) else None
         self.is_single = self._instance is not None
-        if processes and most_lanes > 1:
+        if processes and most_lanes != 1:
             # Two at once show a function that always returns the same environment.
             with closing(Workers(recipe, 2, 1)) as pair:
                 pair.spaces()
         self.allocate(1, Generator().manual_seed(0))
         with closing(self), seeds.seeded(0, "trial"):
-            self.layout, self.actions = (reader := self._reader()).spaces()
+            self.layout, self.actions, self.width = (reader := self._reader()).spaces()
+            is_vector = self.width > 1 and recipe.kind is gymnasium_copies
+            usual = self.width * max(1, processes) if is_vector else USUAL_LANES
+            self.most_lanes, self.is_vector = most_lanes or usual, is_vector
             self.observation_size = self.layout.size
             actions = self.actions
             self._control = clamp_to(actions) if isinstance(actions, Box) else Tensor.numpy
             if self.is_single and isinstance(reader, Reader):
-                self._guess(recipe.dt or reader.copies.dt(0))
+                self._guess(recipe.dt or reader.copies.dt()[0])
             else:
                 self._try()
 
@@ -125,21 +131,23 @@ class OwnSimulator(Simulator):
         return self._lanes
 
     def _open(self, count: int, processes: int) -> Reader | Workers:
-        return Workers(self.recipe, count, processes) if processes else Reader(self.recipe, count)
+        if processes:
+            return Workers(self.recipe, count, processes, self.generator.initial_seed())
+        return Reader(self.recipe, count)
 
     def _guess(self, dt: Any) -> None:
         """In place of a trial, since every step of the only instance may be dear."""
         is_known = isinstance(dt, Real) and 0 < float(dt) < math.inf
         self.regular_duration = float(dt) if is_known else 1.0
         guess = GUESSED_STEPS * self.regular_duration
-        self.episode_duration = self.recipe.episode_duration or guess
+        self.episode_duration = self.horizon or self.recipe.episode_duration or guess
 
     def _try(self) -> None:
         """Find how long holds last, the length of an episode, and whether there are midpoints."""
         durations: list[float] = []
         ends: list[float] = []
-        is_cut = False
-        while len(durations) < TRIAL_STEPS or (len(ends) < TRIAL_ENDS and _are_alike(ends, is_cut)):
+        is_cut, least_ends = False, 1 if self.horizon else TRIAL_ENDS
+        while len(durations) < TRIAL_STEPS or (len(ends) < least_ends and _are_alike(ends, is_cut)):
             before = len(durations)
             self.restart(torch.tensor([True]))
             ended = False
@@ -151,7 +159,15 @@ class OwnSimulator(Simulator):
             ends.append(sum(durations[before:]))
             is_cut |= not hold.terminated
         self.regular_duration, self.episode_duration = fmean(durations), fmean(ends)
-        self.common_end = max(ends) if _are_alike(ends, is_cut) else None
+        if not self.horizon:
+            self.common_end = max(ends) if _are_alike(ends, is_cut) else None
+        elif is_cut and max(ends) < self.horizon * (1 - 1e-6):
+            raise SettingError(
+                f"The environment truncates its episodes by time {max(ends):.6g}, so they never"
+                f" reach the horizon {self.horizon:g}. Raise its time limit, or lower the horizon."
+            )
+        else:
+            self.episode_duration = self.horizon
 
 
 def _are_alike(ends: list[float], is_cut: bool) -> bool:

@@ -1,6 +1,6 @@
 """Copies of a user's TorchRL environment, batched or not."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,11 +9,13 @@ import torch
 from gymnasium import Space, spaces
 from tensordict import TensorDictBase
 from torchrl.data import Bounded, Categorical, Composite, OneHot, TensorSpec
-from torchrl.envs import EnvBase, VecNorm, VecNormV2
+from torchrl.envs import EnvBase, GymWrapper, TransformedEnv, VecNorm, VecNormV2
 
 from hamflow import keys
 from hamflow.data.transformed import consistent
 from hamflow.envs.custom.copies import Copies, Step, require_distinct
+from hamflow.envs.custom.results import Rows, Slots
+from hamflow.envs.custom.wrappers import Stopwatch, require_fixed_units
 from hamflow.errors import SettingError
 from hamflow.plumbing.seeds import forked
 
@@ -48,6 +50,7 @@ class TorchRLCopies(Copies):
                     f"Each copy of {type(part).__name__} would have statistics of its own. Freeze"
                     " it or leave it out: hamflow normalises by itself."
                 )
+        self.stopwatch = _stopwatch(first)
         self.count, self.width = count, first.batch_size.numel()
         self.envs = [first, *(make_env() for _ in range((count - 1) // self.width))]
         require_distinct(self.envs)
@@ -65,7 +68,7 @@ class TorchRLCopies(Copies):
         self._states: list[Any] = [None] * len(self.envs)
         self._streams = [torch.get_rng_state()] * len(self.envs)
 
-    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterator[Any]:
+    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterator[tuple[Rows, Any]]:
         for index in sorted({lane // self.width for lane in lanes}):
             env = self.envs[index]
             slots = [lane % self.width for lane in lanes if lane // self.width == index]
@@ -77,10 +80,10 @@ class TorchRLCopies(Copies):
                     self._states[index] = env.reset()
             else:
                 self._restart(index, slots)
-            arrays = self._arrays(self._states[index])
-            yield from (self._observation(_lane(arrays, slot)) for slot in slots)
+            rows = Slots(np.array(slots), self.width, index * self.width)
+            yield rows, self._observation(self._arrays(self._states[index]))
 
-    def step(self, actions: np.ndarray) -> Iterator[Step]:
+    def step(self, actions: np.ndarray) -> Iterator[tuple[Rows, Step]]:
         for index, env in enumerate(self.envs):
             used = min(self.width, self.count - index * self.width)
             rows = index * self.width + np.arange(self.width).clip(max=used - 1)
@@ -90,16 +93,18 @@ class TorchRLCopies(Copies):
             action = action.reshape(env.batch_size + self._action_spec.shape)
             action = action.to(self._action_spec.device, self._action_spec.dtype)
             with self._own_stream(index):
-                stepped = env.step(self._states[index].set(env.action_key, action))
+                asked = self._states[index].set(env.action_key, action)
+                watch = None if index else self.stopwatch
+                stepped = watch.around(env.step, asked) if watch else env.step(asked)
             self._states[index] = env.step_mdp(stepped)
             arrays = self._arrays(consistent(stepped.get("next")))
-            for slot in range(used):
-                yield self._result(_lane(arrays, slot))
+            yield Slots(np.arange(used), self.width, index * self.width), self._result(arrays)
             if idle := [slot for slot in range(used, self.width) if arrays[keys.DONE][slot].any()]:
                 self._restart(index, idle)
 
-    def dt(self, lane: int) -> Any:
-        return getattr(self.envs[lane // self.width], "dt", None)
+    def dt(self) -> Sequence[Any]:
+        each = [getattr(env, "dt", None) for env in self.envs]
+        return [each[lane // self.width] for lane in range(self.count)]
 
     def close(self) -> None:
         for env in self.envs:
@@ -130,21 +135,24 @@ class TorchRLCopies(Copies):
 
     def _result(self, entries: dict[str, Any]) -> Step:
         info = {name: entries[key] for key, name in INFO.items() if key in entries}
-        reward, terminated = entries[keys.REWARD], bool(entries[keys.TERMINATED])
+        reward, terminated = entries[keys.REWARD], entries[keys.TERMINATED]
         if self._is_timed:
             reward = reward - info.get("lump", 0)
-            info["midpoint_dt"] = entries.get(keys.MIDPOINT_DURATION, 0.0)
-            if not info["midpoint_dt"]:
-                info.pop("midpoint", None)
-        truncated = bool(entries[keys.DONE]) and not terminated
+            info["midpoint_dt"] = entries.get(keys.MIDPOINT_DURATION, np.zeros(self.width))
+            info["_midpoint"] = info["midpoint_dt"].reshape(self.width) != 0
+        truncated = entries[keys.DONE] & ~terminated
         return self._observation(entries), reward, terminated, truncated, info
 
 
-def _lane(arrays: Mapping[str, Any], slot: int) -> dict[str, Any]:
-    return {
-        key: _lane(value, slot) if isinstance(value, Mapping) else value[slot]
-        for key, value in arrays.items()
-    }
+def _stopwatch(env: EnvBase) -> Stopwatch | None:
+    """On the Gymnasium environment inside `env`, or on what its transforms step."""
+    base = env
+    while isinstance(base, TransformedEnv):
+        base = base.base_env
+    if isinstance(base, GymWrapper):
+        require_fixed_units(base._env)
+        return Stopwatch(env, base._env.unwrapped)
+    return None if base is env else Stopwatch(env, base, "_step")
 
 
 def _is_observed(key: str, spec: TensorSpec) -> bool:

@@ -1,4 +1,4 @@
-"""An environment whose steps take a chosen time."""
+"""Environments whose steps take a chosen time."""
 
 import time
 
@@ -31,3 +31,33 @@ class Busy(gymnasium.Env):
         while time.perf_counter() < end:
             pass
         return result
+
+
+class BusyBatch(gymnasium.vector.VectorEnv):
+    """`Busy` as one batch, whose step takes at least `seconds` for all of its environments."""
+
+    single_observation_space = Busy.observation_space
+    single_action_space = gymnasium.spaces.Box(-1.0, 1.0, (1,))
+    dt = Busy.dt
+
+    def __init__(self, seconds: float, num_envs: int) -> None:
+        self.seconds, self.num_envs = seconds, num_envs
+        self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.np_random.integers(100, 300, self.num_envs)
+        return self.observe(), {}
+
+    def step(self, actions):
+        end = time.perf_counter() + self.seconds
+        self.left -= 1
+        reward, ended, info = self.left / 100, self.left == 0, {"final_obs": self.observe()}
+        self.left[ended] = self.np_random.integers(100, 300, ended.sum())
+        result = self.observe(), reward, np.zeros_like(ended), ended, info
+        while time.perf_counter() < end:
+            pass
+        return result
+
+    def observe(self):
+        return np.repeat(self.left[:, None] / 100, 8, 1).astype(np.float32)
