@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hamflow.envs.custom.copies import Copies, GymnasiumCopies, Step
+from hamflow.envs.custom.copies import Column, Copies, GymnasiumCopies, Step
 from hamflow.envs.custom.reader import FIGURES, EnvRecipe, Reader
 from hamflow.envs.custom.results import Rows, Slots
 from hamflow.layouts import Layout
@@ -65,7 +65,7 @@ class _Tap(Copies):
             self.last = _first(step) if isinstance(rows, Slots) else step
             yield rows, step
 
-    def dt(self) -> Sequence[Any]:
+    def dt(self) -> Column:
         return self.inner.dt()
 
     def close(self) -> None:
@@ -78,7 +78,8 @@ def _first(batch: Any) -> Any:
         return {key: _first(part) for key, part in batch.items()}
     if isinstance(batch, tuple):
         return tuple(map(_first, batch))
-    return batch[0] if (isinstance(batch, list) and batch) or getattr(batch, "ndim", 0) else batch
+    is_batched = isinstance(batch, list) or bool(getattr(batch, "shape", ()))
+    return batch[0] if is_batched and len(batch) else batch
 
 
 class Recorder:
@@ -135,7 +136,7 @@ class Recorder:
                     episode.stray = f"{entry.name} = {part.ravel()[:8].tolist()}"
         found = {f'info["{name}"]': info.get(name) for name in CLOCK_NAMES}
         if isinstance(inner := self._tap.inner, GymnasiumCopies):
-            env = inner.envs[0].unwrapped
+            env: Any = inner.envs[0].unwrapped
             names = (prefix + name for name in CLOCK_NAMES for prefix in ("", "_"))
             found |= {name: vars(env).get(name) for name in names}
             with suppress(AttributeError):

@@ -15,6 +15,8 @@ from hamflow.errors import SettingError
 
 Step = tuple[Any, Any, Any, Any, dict[str, Any]]
 """The observation, the reward, `terminated`, `truncated` and `info`."""
+type Column = Sequence[Any] | np.ndarray
+"""One value for each lane."""
 
 
 class Copies(ABC):
@@ -37,7 +39,7 @@ class Copies(ABC):
         """Take one action in every lane."""
 
     @abstractmethod
-    def dt(self) -> Sequence[Any]:
+    def dt(self) -> Column:
         """For each lane, the environment's attribute `dt`, or None."""
 
     @abstractmethod

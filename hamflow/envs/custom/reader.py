@@ -171,8 +171,9 @@ class Reader:
 
     def _attributes(self) -> np.ndarray:
         given = self.copies.dt()
-        if set(map(type, given)) == {float}:
-            return np.array(given)
+        kinds = {given.dtype.type} if isinstance(given, np.ndarray) else set(map(type, given))
+        if all(issubclass(kind, float | int | np.number) for kind in kinds):
+            return np.asarray(given, np.float64)
         for lane, each in enumerate(given):
             if each is None:
                 if watch := self.copies.stopwatch:

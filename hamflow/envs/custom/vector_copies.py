@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from hamflow.envs.custom.copies import (
+    Column,
     Copies,
     GymnasiumCopies,
     Step,
@@ -98,8 +99,8 @@ class VectorCopies(Copies):
                     self._idle_seed += 1
                     self._reset_some(env, ended, np.full(self.width, self._idle_seed))
 
-    def dt(self) -> Sequence[Any]:
-        return [each for timer in self._timers for each in timer()][: self.count]
+    def dt(self) -> Column:
+        return np.concatenate([timer() for timer in self._timers], None)[: self.count]
 
     def close(self) -> None:
         for env in self.envs:
@@ -127,8 +128,8 @@ class VectorCopies(Copies):
         if isinstance(base, SyncVectorEnv):
             for each in base.envs:
                 require_fixed_units(each)
-            outer = base.envs[0] if env is base else env
-            self.stopwatch = Stopwatch(outer, base.envs[0].unwrapped)
+            inside = base.envs[0]
+            self.stopwatch = Stopwatch(inside if env is base else env, inside.unwrapped)
         elif env is not base:
             self.stopwatch = Stopwatch(env, base)
         return self.stopwatch is not None
@@ -183,11 +184,11 @@ def _before_the_reset(slots: Slots, step: Step, ended: np.ndarray) -> Iterator[t
     yield slots._replace(chosen=slots.chosen[ended]), (final, *outcome, last)  # type: ignore[misc]
 
 
-def _timer(env: VectorEnv) -> Callable[[], Sequence[Any]]:
+def _timer(env: VectorEnv) -> Callable[[], Column]:
     """Reads the attribute `dt` of each slot."""
     owner, base = owner_of_dt(env), env.unwrapped
     if hasattr(owner, "dt"):
-        return lambda: np.broadcast_to(np.ravel(owner.dt), env.num_envs).tolist()
+        return lambda: np.full(env.num_envs, np.ravel(owner.dt))
     if isinstance(base, SyncVectorEnv):
         owners: list[gymnasium.Env] = list(map(owner_of_dt, base.envs))
         return lambda: [getattr(each, "dt", None) for each in owners]
