@@ -12,6 +12,7 @@ from torchrl.envs import EnvBase
 
 from hamflow.envs.catalogue import make
 from hamflow.envs.custom.factory import copies_of, registered, wrap
+from hamflow.envs.custom.instance import make_first
 from hamflow.envs.custom.sources import is_object, kind_of
 from hamflow.envs.timed import TimedEnv
 from hamflow.errors import SettingError, require_known
@@ -40,7 +41,7 @@ def open_env(env: EnvLike, usual: dict[str, Any] | None = None, **options: Any) 
             return make(env, **options)
     is_foreign = is_object(env) and not isinstance(env, EnvBase)
     is_function = callable(env) and not is_object(env)
-    made: Any = env() if is_function and callable(env) else env
+    made: Any = make_first(env) if is_function and callable(env) else env
     if is_foreign or (is_function and not isinstance(made, TimedEnv)):
         for option in options:
             require_known("option of your own environment", option, [*OWN_OPTIONS, "lanes"])

@@ -12,7 +12,7 @@ from hamflow.envs.checks.findings import Finding
 from hamflow.envs.checks.recorder import Episode, Recorder
 from hamflow.envs.custom import OwnSimulator
 from hamflow.envs.custom.factory import registered
-from hamflow.envs.custom.instance import Instance
+from hamflow.envs.custom.instance import Instance, make_first
 from hamflow.envs.custom.reader import EnvRecipe
 from hamflow.envs.custom.sources import is_object, kind_of, source_of
 from hamflow.envs.custom.vector_copies import gymnasium_copies
@@ -48,7 +48,7 @@ def check_env(
         )
     try:
         with seeds.seeded(0, "check"):
-            made = build if is_object(build) else build()
+            made = build if is_object(build) else make_first(build)
             if not isinstance(made, TimedEnv):
                 source = source_of(kind := kind_of(made), build, made)
                 recipe = EnvRecipe(

@@ -1,5 +1,6 @@
 """An environment that exists only once, as a rig or a licensed simulator does."""
 
+import gc
 import weakref
 from collections.abc import Callable
 from multiprocessing.util import Finalize
@@ -7,6 +8,9 @@ from typing import Any
 
 from hamflow.envs.simulator import Simulator
 from hamflow.errors import SettingError
+
+_open: "weakref.WeakSet[Instance]" = weakref.WeakSet()
+"""Those that hamflow has made and not yet closed."""
 
 
 class Instance:
@@ -55,3 +59,12 @@ class Instance:
         self.env = env
         is_ours = env is not None and self.make_env
         self._close = Finalize(self, env.close, exitpriority=1) if is_ours else None
+        (_open.add if is_ours else _open.discard)(self)
+
+
+def make_first(make_env: Callable[[], Any]) -> Any:
+    """Call it, once no instance that has been let go can still be holding its lock."""
+    if _open:
+        # A TorchRL environment refers to itself, so only the collector frees it.
+        gc.collect()
+    return make_env()

@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 from torchrl.envs import EnvBase
 
-from hamflow.envs.custom.instance import Instance
+from hamflow.envs.custom.instance import Instance, make_first
 from hamflow.envs.custom.torchrl_copies import TorchRLCopies
 from hamflow.envs.custom.vector_copies import duplicate, gymnasium_copies, no_second_batch
 from hamflow.errors import SettingError
@@ -49,7 +49,7 @@ def source_of(
         if hasattr(first, "close"):
             first.close()
         return given
-    first = given() if first is None else first
+    first = make_first(given) if first is None else first
     if not isinstance(first, gymnasium.Env | VectorEnv | EnvBase):
         # Opening it says what it should have been.
         kind(lambda: first, 1)

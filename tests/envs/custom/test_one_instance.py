@@ -61,6 +61,7 @@ def test_it_is_closed_with_the_last_reference_and_opened_again_after_a_close(rig
     hamflow.evaluate(still, env, episodes=1)
     assert rig.lock.locked()
     del env
+    assert hamflow.from_gymnasium(rig, reward_is="rate", lanes=1).simulator.is_single
     gc.collect()
     assert not rig.lock.locked()
 
