@@ -20,7 +20,7 @@ from hamflow.modules.custom import Networks
 from hamflow.modules.decoupled import Bodies, DecoupledModel
 from hamflow.modules.exploration import Explorer
 from hamflow.modules.grid import fits_grid
-from hamflow.modules.model import Model
+from hamflow.modules.model import FINEST_GRAIN, Model
 from hamflow.modules.observations import Normalizer, TimeForm, Whitener
 from hamflow.modules.picard import OffsetModel, PicardModel
 from hamflow.objectives import PicardLoss
@@ -45,6 +45,9 @@ COARSEST_GRAIN = 0.4
 OPEN_EPISODES, MOST_OPEN_SHARE = 3, 0.3
 """Each lane explores the whole bounds for so many episodes, or at most that share of a run. Until a
 distant reward is found, doing nothing looks best, and exploring would narrow around it."""
+CAUTIOUS_NOISE, CAUTIOUS_GRAIN = 0.4, 0.4
+"""On a rig, exploring has the first share of the usual noise, and mostly over the second share of
+that. Wild episodes would upset it, and calm ones waste its few decisions."""
 LEAST_ROWS, MOST_ROWS = 50_000, 500_000
 """Between these, replay keeps half of a run, so that it forgets what early policies did."""
 
@@ -186,6 +189,8 @@ class Picard(Soft, Decoupled):
         adaptive = OffsetModel if system.is_guided else PicardModel
         kind = adaptive if self.follows_data else DecoupledModel
         model = self._model(kind, system, self._bodies(own, system, self.flow_step))
+        if isinstance(model, OffsetModel):
+            model.is_cautious = system.is_single
         if isinstance(model, PicardModel):
             opening = OPEN_EPISODES * self.lanes * system.episode_decisions
             model.open_share = min(MOST_OPEN_SHARE, opening / self.decisions)
@@ -237,7 +242,10 @@ class Picard(Soft, Decoupled):
 
     def explorer(self, model: Model) -> Explorer:
         share, time = self.random_share or 0.0, self.correlation_time or 0.0
-        return Explorer(model, share, self.exploration_noise, time, self.warmup)
+        noise, grain = self.exploration_noise, FINEST_GRAIN
+        if isinstance(model, OffsetModel) and model.is_cautious:
+            noise, grain = CAUTIOUS_NOISE * noise, CAUTIOUS_GRAIN
+        return Explorer(model, share, noise, time, self.warmup, grain)
 
     def _response_time(self, system: System) -> float:
         usual, scales = super()._response_time(system), system.scales

@@ -58,6 +58,8 @@ class Simulator(Resumable, ABC):
     """Whether it is given as an SDE, so that many lanes cost about as much as one."""
     shows_cost = False
     """Whether its transitions keep `keys.COST`."""
+    pays_amounts = False
+    """Whether its own rewards are amounts, which `reward_sum` then adds up in place of rates."""
     has_impacts = False
     """Whether its paths have kinks, as at contacts, across which nothing can be extrapolated."""
     reward_spread = 0.0

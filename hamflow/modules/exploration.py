@@ -54,12 +54,14 @@ class Explorer(LanePolicy):
         noise: float,
         correlation_time: float = 0.0,
         warmup: int = 0,
+        least_grain: float = FINEST_GRAIN,
     ) -> None:
         super().__init__()
         self.in_keys = [keys.OBSERVATION, keys.DURATION]
         self.out_keys = [keys.ACTION, keys.NEW_DRAW]
         self.model, self.random_share, self.noise = model, random_share, noise
         self.correlation_time, self.warmup = correlation_time, warmup
+        self.least_grain = least_grain
         self._allocate(0)
 
     def _explore(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -105,7 +107,7 @@ class Explorer(LanePolicy):
     def _continuous(self, best: np.ndarray, box: Box, is_new: np.ndarray) -> np.ndarray:
         reach, grain = self.model.resolution()
         reach = reach ** np.minimum(1, 0.5 + (1 - self.level[:, None]) / WIDE_LEVELS / 2)
-        knots = np.log([FINEST_GRAIN, grain, 1])
+        knots = np.log([FINEST_GRAIN, max(grain, self.least_grain), 1])
         size = np.exp(np.interp(self.level, [0, CALM_LEVELS, 1], knots))[:, None]
         shift = size * (self.noise / 2) * np.subtract(box.high, box.low)
         self.shift = np.where(is_new, shift * torch.randn(best.shape).numpy(), self.shift)

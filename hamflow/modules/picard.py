@@ -168,6 +168,9 @@ class PicardModel(DecoupledModel):
 class OffsetModel(PicardModel):
     """Corrects a user's controller. Its one proposal begins at no correction."""
 
+    is_cautious = False
+    """Whether exploring has to spare the plant."""
+
     @property
     def proposals(self) -> int:
         return 1

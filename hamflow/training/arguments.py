@@ -42,6 +42,9 @@ def gather(
     if env is None and named is None:
         raise SettingError("Training needs an environment or a log. Pass env, or --env or --log.")
     options = {name: settings.pop(name) for name in {*TASK_OPTIONS, *OWN_OPTIONS} & settings.keys()}
+    if settings.get("lanes") == 1 and "reward_is" in options:
+        # Then no second copy may be opened, even to try it.
+        options["lanes"] = 1
     if start_from is not None and not callable(start_from):
         raise SettingError(
             f"start_from is {start_from!r}. Pass a function that makes a controller."

@@ -99,7 +99,9 @@ def rig(name: str, seed: int, **settings) -> Row:
     figures = {"return": score(name, agent), "PID": pid, "steps": len(watched.rewards)}
     figures["while learning, over PID"] = float(np.mean(watched.rewards)) * steps / pid
     waits = dict(zip(("median", "99.9%", "longest"), (0.5, 0.999, 1), strict=True))
-    figures |= {f"{k} wait, ms": 1e3 * float(np.quantile(watched.waits, x)) for k, x in waits.items()}
+    figures |= {
+        f"{k} wait, ms": 1e3 * float(np.quantile(watched.waits, x)) for k, x in waits.items()
+    }
     return figures | row
 
 

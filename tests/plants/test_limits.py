@@ -17,7 +17,9 @@ from hamflow.layouts import Layout
     st.lists(st.tuples(st.floats(-9, 9), st.floats(1e-4, 10)), min_size=2),
 )
 def test_an_action_moves_as_fast_as_its_limit_allows_and_no_faster(centre, limit, decisions):
-    harness = Harness(Plan(Layout.vector(1), Box((centre - 5,), (centre + 5,)), rate_limit=(limit,)))
+    harness = Harness(
+        Plan(Layout.vector(1), Box((centre - 5,), (centre + 5,)), rate_limit=(limit,))
+    )
     state, before = torch.zeros(1, harness.state_size), None
     for wanted, dt in decisions:
         action, state = harness.command(state, *torch.tensor([[[centre + wanted]], [[dt]]]))

@@ -49,7 +49,9 @@ def test_a_log_is_remembered_as_a_controller_would_have(rows, ends, is_discrete)
     u[[-1, *(end for end in ends if end < len(rows))]] = 0
     harness = Harness(Plan(PLAN.layout, Choices(3) if is_discrete else PLAN.actions, TIMES, TIMES))
     a = a[:, 0].long() % 3 if is_discrete else a
-    torch.testing.assert_close(harness.recall(y, a, u), stepwise(harness, y, a, u), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        harness.recall(y, a, u), stepwise(harness, y, a, u), atol=1e-4, rtol=0
+    )
 
 
 def replayed(controller, steps):
@@ -73,7 +75,9 @@ def test_a_run_with_a_harness_resumes_to_the_same_end(sde, tiny, tmp_path):
     whole = hamflow.train("picard", env, **settings)
     hamflow.train("picard", env, out=tmp_path, callback=lambda *_: True, **settings)
     for again in (hamflow.resume(tmp_path, env), hamflow.load(tmp_path)):
-        torch.testing.assert_close(again.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+        torch.testing.assert_close(
+            again.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0
+        )
     further = hamflow.train(again, env, **tiny)
     assert further.system.plan == whole.system.plan
 

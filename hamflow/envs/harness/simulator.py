@@ -21,6 +21,7 @@ GUIDED_LANES = 64
 SHARED = (
     *("regular_duration", "episode_duration", "horizon", "common_end", "most_lanes", "keeps_time"),
     *("is_single", "has_equations", "has_impacts", "reward_spread", "is_resumable"),
+    "pays_amounts",
 )
 
 

@@ -1,6 +1,5 @@
 """The first episodes on a plant that exists once: its scales, and how far it is safe to explore."""
 
-import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -24,7 +23,7 @@ RANDOM_SHARE = 0.05
 """Without a controller to begin at, this share of the budget goes to uniform actions."""
 WIDTHS = (0.02, 0.06, 0.18, 0.54)
 """The offsets that are tried in turn on the user's controller, as shares of half the range."""
-AFFORDABLE = float(os.environ.get("AFF", 0.12))
+AFFORDABLE = 0.4
 """The offsets may be so wide that uniform ones would lose this share of the controller's return."""
 LOSS_POWER = 1.3
 """A loss grows as about this power of the width: between those of |error| and its square."""

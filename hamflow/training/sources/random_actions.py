@@ -36,8 +36,9 @@ def typical_transitions(
         lanes = min(lanes, most, max(2 * RUNAWAY_LANES, budget // (10 * steps)))
     if horizon := env.simulator.horizon:
         # Only a whole episode shows the terminal reward, so long ones get fewer lanes.
-        lanes = int(LANES * MOST_STEPS * env.mean_duration / horizon)
-        return _roll(env.spawn(min(LANES, max(4, lanes)), stream), lambda _, ended: ended), None
+        lanes = min(lanes, max(4, int(LANES * MOST_STEPS * env.mean_duration / horizon)))
+        with closing(env.spawn(lanes, stream)) as probe:
+            return _roll(probe, lambda _, ended: ended), None
     with closing(env.spawn(lanes, stream)) as probe:
         found = _endless(probe, discount_rate)
     if found is not None:

@@ -104,7 +104,8 @@ class Rig(Lanes):
     def _counted(self, batch: TensorDictBase) -> TensorDictBase:
         after = batch.get("next")
         self._given += batch.numel()
-        names = keys.REWARD, keys.REWARD_RATE, keys.COST, keys.DURATION
+        summed = keys.REWARD if self.env.simulator.pays_amounts else keys.REWARD_RATE
+        names = keys.REWARD, summed, keys.COST, keys.DURATION
         self._recent.append(tuple(after.get(x, torch.zeros(())).sum().item() for x in names))
         return trimmed(batch)
 

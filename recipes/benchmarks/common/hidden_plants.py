@@ -39,7 +39,10 @@ class Oscillator(gymnasium.Env):
             cost += position**2 + self.EFFORT * force**2
             self.pending.append(force)
             late = self.pending.popleft()
-            position, speed = a * position + b * speed + c * late, d * position + e * speed + f * late
+            position, speed = (
+                a * position + b * speed + c * late,
+                d * position + e * speed + f * late,
+            )
             speed += kick
         self.state, self.ticks = (position, speed), self.ticks + ticks
         info = {"dt": ticks * self.TICK}

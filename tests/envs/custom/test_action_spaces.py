@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 
 import hamflow
 from hamflow.action_forms import Form, list_parts, map_parts
-from hamflow.actions import Box, Choices
+from hamflow.actions import Box, Choices, in_user_form
 from hamflow.agents import inputs
-from hamflow.actions import in_user_form
 from hamflow.envs.custom.spaces import actions_of, batched_actions, lane_actions
 from hamflow.errors import SettingError
 from hamflow.training import new_agent

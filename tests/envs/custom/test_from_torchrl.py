@@ -83,7 +83,7 @@ def test_one_hot_actions_and_a_step_limit():
     assert steps["next", "observation"][:, -1, 1].sign().tolist() == [-1, 1]
 
 
-def test_a_cost_is_read_and_not_observed():
+def test_a_cost_is_read_and_observed():
     class Costly(Cart):
         def __init__(self):
             super().__init__((2,))
@@ -96,6 +96,6 @@ def test_a_cost_is_read_and_not_observed():
             return super()._step(tensordict).set("cost", torch.full((2, 1), 3.0))
 
     env = hamflow.from_torchrl(Costly, reward_is="rate", lanes=3)
-    assert env.reset()["observation"].shape == (3, 1)
+    assert env.reset()["observation"].shape == (3, 2)
     hold = env.advance(torch.zeros(3, 1))
     assert torch.allclose(hold["cost"], 3 * hold["duration"])
