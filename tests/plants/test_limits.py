@@ -27,7 +27,8 @@ def test_an_action_moves_as_fast_as_its_limit_allows_and_no_faster(centre, limit
         if before is not None:
             assert abs(action.item() - before) <= limit * dt
             expected = np.clip(expected, before - limit * dt, before + limit * dt)
-        assert (before := action.item()) == pytest.approx(expected, abs=1e-3)
+        before = action.item()
+        assert before == pytest.approx(expected, abs=1e-3)
 
 
 def test_no_step_of_training_or_of_the_verdict_breaks_the_rate_limit(family, plant, tiny):

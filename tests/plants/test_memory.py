@@ -54,19 +54,15 @@ def test_a_log_is_remembered_as_a_controller_would_have(rows, ends, is_discrete)
     )
 
 
-def replayed(controller, steps):
-    elapsed = [None, *steps["duration"][:-1]]
-    seen = steps[[name for name in steps.columns if name.startswith("observation")]].to_numpy()
-    return np.array([controller(row, dt) for row, dt in zip(seen, elapsed, strict=True)])
-
-
 def test_every_algorithm_remembers_and_is_deployed_as_it_was_evaluated(algorithm, sde, tiny):
     brief = tiny | {"decisions": 1_024, "updates": 4, "evaluations": 1}
     agent = hamflow.train(algorithm, sde(), discount_rate=1, memory=0.5, **brief)
     steps = hamflow.evaluate(agent, sde(), 1).trajectories
-    actions = replayed(agent.controller(), steps)[:, 0]
-    assert actions == pytest.approx(steps["action"].to_numpy(), abs=1e-4)
-    assert agent.controller()([steps["observation"][5]])[0] != actions[5]
+    seen, acted = (steps.filter(like=name).to_numpy() for name in ("observation", "action"))
+    controller, elapsed = agent.controller(), [None, *steps["duration"][:-1]]
+    actions = np.array([controller(*each) for each in zip(seen, elapsed, strict=True)])
+    assert actions == pytest.approx(acted, abs=1e-4)
+    assert agent.controller()(seen[5]) != actions[5]
 
 
 def test_a_run_with_a_harness_resumes_to_the_same_end(sde, tiny, tmp_path):
@@ -143,7 +139,7 @@ def test_a_log_with_a_hidden_speed_is_imitated_only_with_memory(tmp_path):
     (tmp_path / "log.csv").write_text("\n".join(rows))
     columns = {"time": "t", "observation": ["x"], "action": ["a"], "reward": "r"}
     log = hamflow.read_log(tmp_path / "log.csv", **columns, reward_is="rate")
-    settings = {"discount_rate": 0.1, "reach": 0, "updates": 20, "compile": False}
+    settings = {"discount_rate": 0.1, "reach": 0, "updates": 300, "compile": False}
     controller = hamflow.train("picard", log, memory=4, **settings).controller()
     actions = [controller([x])[0] for x in (0, 0, 0, 1.5, 0, 0)]
     assert actions[3:] == pytest.approx([-1.5, 1.5, 0], abs=0.4)

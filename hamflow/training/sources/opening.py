@@ -17,7 +17,7 @@ from hamflow.modules.exploration import WarmUp
 from hamflow.plumbing import seeds
 from hamflow.plumbing.threads import undisturbed
 
-LEAST_EPISODES = 15
+LEAST_EPISODES = 20
 """Episodes are cut so that the budget holds this many."""
 RANDOM_SHARE = 0.05
 """Without a controller to begin at, this share of the budget goes to uniform actions."""

@@ -92,7 +92,7 @@ class Kalman:
 
 
 def mean_return(controller, env, episodes):
-    """Of rewards that are rates, on the first seeds. The controller is told each hold's duration."""
+    """Of rewards that are rates, on the first seeds. The controller is told each duration."""
     total = 0.0
     for seed in range(episodes):
         controller.reset()
