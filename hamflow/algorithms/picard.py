@@ -83,6 +83,9 @@ class Picard(Soft, Decoupled):
     adaptive: Annotated[bool, Role.BUILT_IN] = True
     """Whether scales follow the data, and q has fine detail near the policy. Off from a log, where
     no new data would correct what such a q makes up."""
+    learned_drift: Annotated[bool | None, Role.NEEDS_AN_ENV] = None
+    """Learn what other actions would have done in each transition, and train on those too. That
+    pays where decisions are few. By default on a plant that exists once."""
     network: Network = "auto"
     """The hidden layers. By default "normed-gated" for an SDE, "gated" with `direct`, and otherwise
     "silu". "relu" is normalised too, and "plain" is ReLU alone."""
@@ -130,6 +133,10 @@ class Picard(Soft, Decoupled):
         """The exact generator has no noise to measure, and needs the inputs' plain squares."""
         return self.adaptive and not self.direct
 
+    @property
+    def imagines(self) -> bool:
+        return bool(self.learned_drift)
+
     def resolve(self, system: System) -> Self:
         richardson = self.richardson
         if richardson is None:
@@ -156,6 +163,7 @@ class Picard(Soft, Decoupled):
             correlation_time=_given(self.correlation_time, window + hold / 2 if window else 0.0),
             random_share=_given(self.random_share, self._random_share(system)),
             duration_sampling=self.duration_sampling and not system.has_events,
+            learned_drift=chosen._learns_drift(system),
             network=network,
             time_features=time if self.time_features == "auto" else self.time_features,
             width=width,
@@ -246,6 +254,18 @@ class Picard(Soft, Decoupled):
         if isinstance(model, OffsetModel) and model.is_cautious:
             noise, grain = CAUTIOUS_NOISE * noise, CAUTIOUS_GRAIN
         return Explorer(model, share, noise, time, self.warmup, grain)
+
+    def _learns_drift(self, system: System) -> bool:
+        is_smooth = isinstance(system.actions, Box) and system.actions.is_continuous
+        is_possible = is_smooth and not self.richardson and not self.generator
+        if self.learned_drift and not is_possible:
+            raise SettingError(
+                "learned_drift needs continuous actions, without richardson or generator. Leave it"
+                " out, or pass richardson=False."
+            )
+        return (
+            is_possible and system.is_single if self.learned_drift is None else self.learned_drift
+        )
 
     def _response_time(self, system: System) -> float:
         usual, scales = super()._response_time(system), system.scales

@@ -19,7 +19,7 @@ FURTHEST_LEVEL = 7.0
 """The price stays within this of its first guess, in its logarithm."""
 PROBES, SEARCH_SHARE = 5, 0.25
 """The last search tries so many prices, with this share of the run's decisions."""
-LEAST_EPISODES, MOST_EPISODES = 8, 512
+LEAST_EPISODES, MOST_EPISODES = 8, 1_024
 TOLERANCE = 0.05
 
 
@@ -62,15 +62,20 @@ def steer(harness: Harness, rate: float, limit: float) -> None:
 
 
 def settle(agent: Agent, env: TimedEnv, harness: Harness, limit: float) -> None:
-    """Bisect for the lowest price nearby at which the trained policy keeps to `limit`."""
+    """Search for the lowest price nearby at which the trained policy keeps to `limit`."""
     settings, level = agent.settings, harness.price_level
     affordable = int(SEARCH_SHARE * settings.decisions / PROBES / agent.system.episode_decisions)
     count = max(LEAST_EPISODES, MOST_EPISODES if env.simulator.has_equations else affordable)
     actor, seed = controllers.of_model(agent.model, agent.device), settings.seed
     low, high = level.item() - 1.5 * PRICE_SPREAD, level.item() + 1.5 * PRICE_SPREAD
+    excess: dict[float, float] = {}
     for _ in range(PROBES):
         level.fill_(middle := (low + high) / 2)
         found = roll_out(actor, env, min(count, MOST_EPISODES), seeds.stream(seed, "price"), 0.0)
         rate, error = cost_rate(found)
-        low, high = (middle, high) if rate + error > limit else (low, middle)
+        # It aims lower only by as much as its error could take the cost beyond the tolerance.
+        excess[middle] = rate + max(0.0, 2 * error - TOLERANCE * limit) - limit
+        low, high = (middle, high) if excess[middle] > 0 else (low, middle)
+    if low in excess and high in excess:
+        high = float(np.interp(0, [excess[high], excess[low]], [high, low]))
     level.fill_(high)

@@ -16,6 +16,7 @@ from hamflow.data.storage import PackedStorage
 from hamflow.data.transformed import consistent
 from hamflow.errors import SettingError
 from hamflow.plumbing.resumable import Resumable
+from hamflow.training.imagination import Imagination
 from hamflow.training.referee import Referee
 from hamflow.training.sources.base import Source
 from hamflow.training.update import Update
@@ -56,6 +57,7 @@ class Learner(Resumable):
             settings.delays(agent.model),
             clips=settings.follows_data,
         )
+        self.imagination = Imagination(agent) if settings.imagines else None
         self.watchdog, self.referee = Watchdog(agent), Referee(agent, source)
         self.decisions, self.total = 0, source.total
         self.outputs: dict[str, float] = {}
@@ -84,7 +86,10 @@ class Learner(Resumable):
         batch_size = self.agent.settings.batch_size
         count = min(self.owed, max(1, ROWS_AT_ONCE // batch_size))
         self._follow(count)
-        self.outputs = self.update(self.sample(count * batch_size))
+        batch = self.sample(count * batch_size)
+        if self.imagination is not None:
+            batch = self.imagination(batch, self.update.count / self.agent.settings.updates)
+        self.outputs = self.update(batch)
         self.watchdog.check(self.outputs, self.update.count)
 
     def store(self, batch: TensorDictBase) -> None:
@@ -172,7 +177,8 @@ class Learner(Resumable):
             model.behaviour.support.freedom.clamp_(min=min(1.0, share / OPENING_SHARE))
 
     def _parts(self) -> dict[str, Resumable]:
-        return {"update": self.update, "watchdog": self.watchdog}
+        parts: dict[str, Resumable] = {"update": self.update, "watchdog": self.watchdog}
+        return parts | ({"imagination": self.imagination} if self.imagination else {})
 
 
 def _require_shared(agent: Agent, loss: LossModule) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
-from torchrl.objectives import LossModule, SoftUpdate
+from torchrl.objectives import SoftUpdate
 
 from hamflow.accelerate import Mode, TensorFunction, fastest
 from hamflow.accelerate.products import Precision
@@ -27,7 +27,7 @@ class Update(Resumable):
 
     def __init__(
         self,
-        loss: LossModule,
+        loss: nn.Module,
         batch_size: int,
         schedule: Callable[[int], tuple[float, float]],
         mode: Mode,
@@ -100,7 +100,7 @@ class Update(Resumable):
         return torch.cat([gradient.flatten() for gradient in gradients]), report
 
 
-def _followed_parameters(loss: LossModule) -> tuple[list[Tensor], list[Tensor]]:
+def _followed_parameters(loss: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
     """The parameters that have a target, and their targets in the same order."""
     if any(name.startswith("target_") for name, _ in loss.named_children()):
         # Making TorchRL's updater copies the targets, and tells the loss that they will be moved.

@@ -46,7 +46,7 @@ def pendulum(kind: str, seed: int, **settings) -> Row:
 def budget(kind: str, seed: int, **settings) -> Row:
     env, limit = small.tank(kind), small.BUDGETS[kind][2]
     agent, row = trained(env, seed, discount_rate=0.5, cost_limit=limit, **settings)
-    own, best = (hamflow.evaluate(x, env, 1_000) for x in (agent, small.constrained_optimum(kind)))
+    own, best = hamflow.evaluate(agent, env, 1_000), small.optimum_at_limit(kind, 1_000)
     figures = {"return": own.integrated_return, "optimum": best.integrated_return}
     figures |= {"cost over limit": own.cost_rate / limit, "optimum's": best.cost_rate / limit}
     return figures | row
@@ -73,31 +73,32 @@ def memory(name: str, seed: int, **settings) -> Row:
 
 
 class Watched(gymnasium.Wrapper):
-    """Keeps every reward, and the processor time that each decision took."""
+    """Keeps every episode's return, and the processor time that each decision took."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        self.rewards, self.waits = [], []
+        self.returns, self.waits = [], []
 
     def reset(self, **options):
+        self.returns.append(0.0)
         result, self.since = super().reset(**options), time.thread_time()
         return result
 
     def step(self, action):
         self.waits.append(time.thread_time() - self.since)
         result = super().step(action)
-        self.rewards.append(result[1])
+        self.returns[-1] += result[1]
         self.since = time.thread_time()
         return result
 
 
 def rig(name: str, seed: int, **settings) -> Row:
-    watched, (steps, pid, _) = Watched(plants.Plant(name)), plants.PLANTS[name]
+    watched, pid = Watched(plants.Plant(name)), plants.PLANTS[name][1]
     env = hamflow.from_gymnasium(watched, reward_is="amount", dt=1.0)
     settings |= {"discount_rate": discount_rate(name), "start_from": plants.pid(name)}
     agent, row = trained(env, seed, **settings)
-    figures = {"return": score(name, agent), "PID": pid, "steps": len(watched.rewards)}
-    figures["while learning, over PID"] = float(np.mean(watched.rewards)) * steps / pid
+    figures = {"return": score(name, agent), "PID": pid, "steps": len(watched.waits)}
+    figures["while learning, over PID"] = float(np.mean(watched.returns)) / pid
     waits = dict(zip(("median", "99.9%", "longest"), (0.5, 0.999, 1), strict=True))
     figures |= {
         f"{k} wait, ms": 1e3 * float(np.quantile(watched.waits, x)) for k, x in waits.items()

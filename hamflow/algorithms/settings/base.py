@@ -110,6 +110,11 @@ class Settings(RunOptions, NetworkOptions, PlantOptions, ABC):
         return False
 
     @property
+    def imagines(self) -> bool:
+        """Whether a learned drift gives sampled transitions other actions."""
+        return False
+
+    @property
     def fixed_temperature(self) -> float:
         """α where it is chosen, and 0 where it is tuned or the policy is deterministic."""
         return 0.0

@@ -151,10 +151,10 @@ def tank(budget):
     )
 
 
-def constrained_optimum(budget, limit=None):
+def constrained_optimum(budget, limit):
     """The best policy of the `tank` in the long run, from a linear program over a grid of how often
     each state meets each action. Returns it as a function."""
-    reward, cost, usual = BUDGETS[budget]
+    reward, cost, _ = BUDGETS[budget]
     x, a = np.linspace(-3.96, 3.96, 100), np.linspace(-STRONGEST, STRONGEST, 81)
     decay = math.exp(-LEAK * HOLD)
     means = decay * x[:, None] + (1 - decay) / LEAK * a
@@ -170,10 +170,22 @@ def constrained_optimum(budget, limit=None):
     shares = optimize.linprog(
         -over_a_hold(reward),
         [over_a_hold(cost)],
-        [limit or usual],
+        [limit],
         np.vstack([balance[1:], np.ones(balance.shape[1])]),
         [0] * (len(x) - 1) + [1],
     ).x.reshape(means.shape)
     is_visited = shares.sum(1) > 1e-6
     best = shares[is_visited] @ a / shares[is_visited].sum(1)
     return lambda state: np.interp(state, x[is_visited], best)
+
+
+def optimum_at_limit(budget, episodes):
+    """The evaluation of the best policy. The grid's cost is a little off, so the limit that it is
+    given is corrected until the simulated cost meets the real one."""
+    limit = given = BUDGETS[budget][2]
+    for _ in range(4):
+        found = hamflow.evaluate(constrained_optimum(budget, given), tank(budget), episodes)
+        if abs(found.cost_rate / limit - 1) < 0.005:
+            break
+        given *= limit / found.cost_rate
+    return found
