@@ -185,9 +185,10 @@ def _judge_sparingly(agent: Agent, env: TimedEnv, steps: int, notes: dict[str, A
         notes["constant_return"] = float(constant.rival.mean())
         _note_returns(random.rival + random.gains, notes)
         rivals = {"random actions": random, f"the constant action {shown}": constant}
+        lost = [name for name, duel in rivals.items() if not is_ahead(duel.gains)]
         facts = {"beats_random": is_ahead(random.gains), "is_level": not random.gains.any()}
-        lost = [(name, duel) for name, duel in rivals.items() if not is_ahead(duel.gains)]
-        notes["findings"] += [findings.not_better(agent, *each, 0.0, **facts) for each in lost[:1]]
+        for name in lost[:1]:
+            notes["findings"].append(findings.not_better(agent, name, rivals[name], 0.0, **facts))
         notes["ok"] = not lost
     if trial.duels:
         _note_cost(agent, trial.first.episodes, notes)

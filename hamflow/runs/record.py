@@ -50,7 +50,7 @@ class Record:
     @property
     def harness(self) -> Harness | None:
         """What stands between the plant and the networks, if anything."""
-        return self.model.get_submodule("harness") if self.system.plan else None  # type: ignore[return-value]
+        return getattr(self.model, "harness", None)
 
     def save(self, folder: str | Path) -> None:
         """Write the agent to a new folder, for `hamflow.load`."""
@@ -201,9 +201,9 @@ def _system(saved: dict[str, Any]) -> System:
 
 def _with_spaces(saved: dict[str, Any]) -> dict[str, Any]:
     kind, form = Box if "low" in saved["actions"] else Choices, saved["actions"].get("form")
-    actions = kind(**_with_tuples(saved["actions"]) | {"form": form and Form.from_json(form)})
+    fields = _with_tuples(saved["actions"] | {"form": form and Form.from_json(form)})
     entries = (Entry(**_with_tuples(entry)) for entry in saved["layout"]["entries"])
-    return _with_tuples(saved) | {"layout": Layout(tuple(entries)), "actions": actions}
+    return _with_tuples(saved) | {"layout": Layout(tuple(entries)), "actions": kind(**fields)}
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

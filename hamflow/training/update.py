@@ -107,6 +107,7 @@ def _followed_parameters(loss: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
         SoftUpdate(loss, tau=0.5)
     sources: list[Tensor] = []
     targets: list[Tensor] = []
+    params: Any
     for name, params in loss.named_children():
         if name.startswith("target_"):
             trained = getattr(loss, name.removeprefix("target_"))

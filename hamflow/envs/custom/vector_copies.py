@@ -84,10 +84,10 @@ class VectorCopies(Copies):
         if spare := len(self.envs) * self.width - self.count:
             actions = np.concatenate([actions, actions[-1:].repeat(spare, 0)])
         for index, (env, slots) in enumerate(zip(self.envs, self._slots, strict=True)):
-            action = actions[slots.first : slots.first + self.width]
+            action: Any = actions[slots.first : slots.first + self.width]
             if action.dtype == object:
-                space = self.action_space
-                action = concatenate(space, action, create_empty_array(space, self.width))
+                blank: Any = create_empty_array(self.action_space, self.width)
+                action = concatenate(self.action_space, action, blank)
             watch = self.stopwatch if self._is_watching and not index else None
             step = checked_step(watch.around(env.step, action) if watch else env.step(action))
             ended, self._fresh[index] = np.logical_or(step[2], step[3]).reshape(-1), None

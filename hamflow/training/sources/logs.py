@@ -113,7 +113,7 @@ class Logged(Source):
         rows = np.random.default_rng(0).integers(self.log.rows, size=4_096)
         if self._plan is None:
             return torch.tensor(self.log.observation(rows), dtype=torch.float32)
-        return self._seen()[rows]
+        return self._seen()[rows.tolist()]
 
     def _seen(self) -> Tensor:
         """Every row's observation, with what an agent would remember there."""

@@ -37,7 +37,7 @@ def episode(env: TimedEnv, policy: Callable[..., TensorDictBase], longest: int) 
     """`[1, steps]` from a reset to the end, which comes after `longest` decisions at the latest."""
     env.cut_short(torch.tensor([longest]))
     with torch.no_grad(), undisturbed():
-        steps, state = [], env.reset()
+        steps, state = list[TensorDictBase](), env.reset()
         while not (steps and steps[-1].get(("next", keys.DONE))):
             steps.append(step := env.step(policy(state)))
             state = step.get("next").exclude(keys.REWARD)
@@ -94,11 +94,11 @@ class Opening:
 
     def _episode(self, env: TimedEnv, actions: ActionSet, seed: int, time: float) -> TensorDictBase:
         longest = longest_episode(self._asked)
-        policy = WarmUp(None, actions, longest, time)  # type: ignore[arg-type]
+        policy = WarmUp(None, actions, longest, time)
         with closing(env.spawn(1, seed).without_fingerprint()) as one:
             return episode(one, policy, longest)
 
 
 def _scaled(box: ActionSet, width: float) -> Box:
     assert isinstance(box, Box)
-    return Box(*(tuple(width * bound for bound in side) for side in (box.low, box.high)))
+    return Box(tuple(width * x for x in box.low), tuple(width * x for x in box.high))

@@ -62,7 +62,7 @@ class Rig(Lanes):
             env = opening.explore(plan := self._plan(asked, earlier, hold))
         # Trained networks keep the offsets that they were trained for.
         env, self._opening = self._harnessed(plan) if earlier else env, opening.episodes
-        steps = torch.cat(self._opening, 1)[0]
+        steps: Any = torch.cat(self._opening, 1)[0]
         steps.set(keys.LANE, torch.zeros(len(steps), dtype=torch.long))
         system, typical = shown_by(steps, env, asked)
         return dataclasses.replace(system, episode_decisions=opening.length), typical
