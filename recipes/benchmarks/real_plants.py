@@ -36,11 +36,28 @@ def oscillator(seed: int, **settings) -> Row:
     return {k: small.mean_return(x, small.Oscillator(), 100) for k, x in rivals.items()} | row
 
 
+class Waiting:
+    """Does nothing for four steps. That is the late pendulum under a perfect forecast."""
+
+    def __init__(self, agent: hamflow.Agent) -> None:
+        self.act = lambda seen: agent.act(seen)
+
+    def reset(self) -> None:
+        self.steps = 0
+
+    def __call__(self, seen: np.ndarray) -> np.ndarray:
+        self.steps += 1
+        return self.act(seen) * (self.steps > 4)
+
+
 def pendulum(kind: str, seed: int, **settings) -> Row:
     env = hamflow.from_gymnasium(PENDULUMS[kind], reward_is="amount")
     usual = {"discount_rate": 0.5, "memory": 0.0 if kind == "plain" else 1.0}
     agent, row = trained(env, seed, **usual | settings)
-    return {"return": hamflow.evaluate(agent, env, 100).integrated_return} | row
+    figures = {"return": hamflow.evaluate(agent, env, 100).integrated_return}
+    if kind == "plain":
+        figures["after waiting"] = hamflow.evaluate(Waiting(agent), env, 100).integrated_return
+    return figures | row
 
 
 def budget(kind: str, seed: int, **settings) -> Row:

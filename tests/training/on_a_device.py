@@ -56,6 +56,9 @@ def cases(folder):
     jump = hamflow.Jump(lambda x, a: 1 + 0 * x, lambda x, a, generator: a)
     yield "jumps", "ddpg", {"env": equations(torch.neg, jumps=jump), "discount_rate": 1.0}
     yield "robot", "ct_sac", {"env": "Hopper-v5", "warmup": 64, "episode_duration": 0.1}
+    limits = {"memory": 0.3, "cost_limit": 0.1, "action_rate_limit": 3.0, "learned_drift": True}
+    costly = {"env": equations(torch.neg, cost_rate=lambda x, a: a**2), "discount_rate": 1.0}
+    yield "harness", "picard", costly | limits
     own = {"env": equations(lambda x: x @ PULL), "discount_rate": 1.0}
     yield "constant", "ct_td3", own | {"window": "auto"}
     yield "log", "dau", log(folder)

@@ -187,3 +187,21 @@ def test_it_is_checked_and_trained_on_with_all_of_its_lanes():
     agent = hamflow.train("picard", vector, reward_is="rate", discount_rate=1.0, **budget)
     assert agent.settings.lanes == 48 and agent.verdict is not None
     assert agent.act([0.0, 0.0]).item() > 0.5
+
+
+def test_a_batch_takes_a_dictionary_of_actions():
+    class Geared(Cart):
+        action_space = spaces.Dict(push=PUSH, gear=spaces.Discrete(2, start=1))
+
+        def step(self, action):
+            assert self.action_space.contains(action)
+            return super().step(action["gear"] * action["push"])
+
+    def policy(seen):
+        return {"push": -np.tanh(seen[:1]), "gear": 2}
+
+    batched, plain = (
+        hamflow.evaluate(policy, hamflow.from_gymnasium(each, reward_is="rate", lanes=3), 3)
+        for each in (SyncVectorEnv([Geared] * 3), Geared)
+    )
+    assert batched.integrated_returns == pytest.approx(plain.integrated_returns)
