@@ -6,12 +6,15 @@ import hamflow
 from hamflow.errors import SettingError
 
 
-def baseline_of(agent: "hamflow.Agent", name: str | None, *, or_constant: bool) -> tuple[Any, str]:
-    """The controller that `name` makes, or else the verdict's constant or None, and its label."""
+def baseline_of(agent: "hamflow.Agent", name: str | None, *, or_rival: bool) -> tuple[Any, str]:
+    """The controller that `name` makes, or else the verdict's rival or None, and its label."""
+    from hamflow.agents.guides import new_controller
     from hamflow.envs.opening import named_object
 
+    if name is None and or_rival and agent.start_from:
+        return new_controller(agent.start_from), "your controller"
     if name is None:
-        held = agent.verdict.constant_action if or_constant and agent.verdict else None
+        held = agent.verdict.constant_action if or_rival and agent.verdict else None
         return None if held is None else lambda observation: held, "best constant action"
     make = named_object(name)
     remedy = "Name a function without arguments that returns a controller, or a controller's class."

@@ -55,7 +55,7 @@ def evaluate(
         require_writable(Path(plot), drawing["overwrite"])
         require_count("episode", drawing["episode"], least=0, most=max(0, episodes - 1))
     agent, made, clock = _saved_run(**run)
-    rival, label = baseline_of(agent, baseline, or_constant=plot is not None)
+    rival, label = baseline_of(agent, baseline, or_rival=plot is not None)
     result = hamflow.evaluate(agent, made, episodes, seed, clock, discount_rate)
     other = None if rival is None else hamflow.evaluate(rival, made, episodes, seed, clock)
     names = ["integrated_return", "standard_error", "discounted_return"]

@@ -74,6 +74,9 @@ def judge(
     if agent.harness and agent.system.is_guided and not notes.setdefault("is_improved", False):
         agent.harness.share.zero_()
         notes["findings"].append(findings.KEPT_START)
+        # These were of the correction that has just been dropped.
+        for name in ("cost_rate", "value", "earned_value"):
+            notes.pop(name, None)
     if agent.system.hides_state and not settings.memory:
         notes["findings"].append(findings.hidden_state(agent.system.scales.mean_duration))
     return Verdict.of(**notes)
@@ -154,7 +157,7 @@ def _note_start(duel: Duel | None, is_improved: bool, notes: dict[str, Any]) -> 
     notes |= {"ok": is_improved, "is_improved": is_improved}
     if duel is not None:
         notes["start_return"] = float(duel.rival.mean())
-        _note_returns(duel.rival + duel.gains, notes)
+        _note_returns(duel.rival + is_improved * duel.gains, notes)
         if not is_improved:
             notes["findings"].append(findings.not_improved(duel))
 

@@ -85,14 +85,16 @@ def write_progress(folder: Path, rows: list[dict[str, Any]], *, only_last: bool 
         csv.writer(stream := io.StringIO()).writerows(lines)
         return stream.getvalue().encode()
 
-    cells = [[row.get(name, "nan") for name in columns] for row in rows]
+    def cells(row: dict[str, Any]) -> list[Any]:
+        return [row.get(name, "nan") for name in columns]
+
     if only_last and len(rows) > 1 and len(rows[0]) == len(columns):
         with files.writing(file), file.open("ab", buffering=0) as stream:
-            if (written := stream.write(line := text(cells[-1:]))) < len(line):
+            if (written := stream.write(line := text([cells(rows[-1])]))) < len(line):
                 stream.truncate(stream.tell() - written)
                 raise OSError("the disk took only part of a row")
     elif rows:
-        whole = text([map(files.as_text, columns), *cells])
+        whole = text([map(files.as_text, columns), *map(cells, rows)])
         files.replace(file, lambda partial: partial.write_bytes(whole))
     else:
         file.unlink(missing_ok=True)

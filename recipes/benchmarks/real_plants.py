@@ -2,7 +2,7 @@
 
     python recipes/benchmarks/real_plants.py [--table] [PATTERN ...]
 
-The jobs "rig" and "memory" need the packages that `make suite` installs. Seconds are the
+The jobs "motor", "rig" and "memory" need the packages that `make suite` installs. Seconds are the
 processor's, on one thread, and include compiling.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from common import hidden_plants as small
 from common.ledger import Ledger, Row, markdown, processor_seconds
-from suite_tasks import plants
+from suite_tasks import gym, plants
 
 import hamflow
 
@@ -67,6 +67,24 @@ def budget(kind: str, seed: int, **settings) -> Row:
     figures = {"return": own.integrated_return, "optimum": best.integrated_return}
     figures |= {"cost over limit": own.cost_rate / limit, "optimum's": best.cost_rate / limit}
     return figures | row
+
+
+class Guarded(gymnasium.Wrapper):
+    """The motor, at a cost whenever its current is within a tenth of tripping it."""
+
+    def __init__(self) -> None:
+        super().__init__(gym.motor())
+
+    def step(self, action):
+        seen, *outcome, info = super().step(action)
+        return seen, *outcome, info | {"cost": float(np.hypot(*seen[gym.CURRENTS]) > 0.9)}
+
+
+def motor(seed: int, **settings) -> Row:
+    env = hamflow.from_gymnasium(Guarded, reward_is="amount", dt=1.0)
+    agent, row = trained(env, seed, discount_rate=1 / 20, cost_limit=0.0, **settings)
+    found = gym.current_error(range(1_000, 1_100), agent.act)
+    return {"error, A": -found["score"], "trips": found["trips"]} | row
 
 
 def score(name: str, agent: hamflow.Agent) -> float:
@@ -123,7 +141,7 @@ def rig(name: str, seed: int, **settings) -> Row:
     return figures | row
 
 
-KINDS = {"oscillator": oscillator}
+KINDS = {"oscillator": oscillator, "motor": motor}
 KINDS |= {f"pendulum {kind}": partial(pendulum, kind) for kind in PENDULUMS}
 KINDS |= {f"budget {kind}": partial(budget, kind) for kind in small.BUDGETS}
 for job in (rig, memory):
@@ -132,7 +150,7 @@ JOBS = {f"{name} {seed}": partial(job, seed) for name, job in KINDS.items() for 
 
 
 def table(rows: dict[str, Row]) -> str:
-    kinds = ("oscillator", "pendulum", "budget", "rig", "memory")
+    kinds = ("oscillator", "pendulum", "budget", "motor", "rig", "memory")
     groups = ({name: row for name, row in rows.items() if name.startswith(k)} for k in kinds)
     return "\n\n".join(markdown(group, "job", _written) for group in groups if group)
 
@@ -142,6 +160,6 @@ def _written(column: str, figure: float) -> str:
 
 
 if __name__ == "__main__":
-    ledger = Ledger("real_plants")
+    ledger = Ledger("real-plants")
     ledger.run_chosen(JOBS, __doc__)
     print(table(ledger.rows()))

@@ -130,6 +130,8 @@ def copies_of(env: EnvBase) -> TimedEnv:
         copies.simulator.pays_amounts = base.simulator.pays_amounts
         if "discount_rate" in base.origin.defaults:
             copies.origin.defaults["discount_rate"] = base.origin.defaults["discount_rate"]
+        if not base.simulator.horizon:
+            return copies
         # A horizon needs the elapsed time as the last observation, which a transform may change.
         with closing(copies.spawn(2, 0)) as trial:
             after = trial.rollout(2, break_when_any_done=False).get("next")
