@@ -83,7 +83,7 @@ class Agent(Record):
         temperature, that is the best action."""
         if not self.model.alpha.soft:
             return self.act(observation)
-        rows, batch, device = inputs.observations(self.system.layout, observation)
+        rows, batch, device = self._rows(observation)
         drawn = self._in_parts(self.model.sample, rows)
         return inputs.as_users(self.model.actions, torch.from_numpy(drawn), batch, device)
 

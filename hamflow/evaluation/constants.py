@@ -6,7 +6,7 @@ import numpy as np
 
 from hamflow.actions import Box, Choices
 from hamflow.errors import DivergenceError
-from hamflow.evaluation import controllers
+from hamflow.evaluation import controllers, pricing
 from hamflow.evaluation.trial import Trial
 
 ALLOWANCE_SHARE = 0.6
@@ -106,7 +106,8 @@ def _ranked(
         found = trial.run(controllers.constant(pool), len(starts), seed, starts, longest)
     except DivergenceError:
         return None
-    return pool[np.argsort(-found.integrated.reshape(each, -1).mean(0), kind="stable")]
+    earned = pricing.charged(found, trial.agent)
+    return pool[np.argsort(-earned.reshape(each, -1).mean(0), kind="stable")]
 
 
 def _spread(box: Box, typical: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

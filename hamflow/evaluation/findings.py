@@ -8,6 +8,10 @@ from hamflow.evaluation.trial import Duel, exceeds
 
 SHORT_SIGHT = 3
 """A lookahead of fewer holds than this sees little of what an action does."""
+UNFINISHED = (
+    "The run was stopped, and its plant exists only once, so no steps were spent on judging it."
+    " Resume it, or compare policies with hamflow.evaluate."
+)
 KEPT_START = "So that you get nothing worse, the agent acts exactly as your controller does."
 USUAL_MEMORY = 10
 """In holds."""
@@ -70,8 +74,8 @@ def not_improved(duel: Duel) -> str:
     return (
         f"The learned policy is not clearly better than your controller: it gains"
         f" {duel.gains.mean():.4g} ± {standard_error(duel.gains):.2g} over {len(duel.gains)} paired"
-        " episodes. Yours may be near the best. Otherwise raise decisions, or pass memory= if the"
-        " plant has a delay or hidden state."
+        " episodes. Unless yours is near the best, raise decisions, or pass memory= if the plant"
+        " has a delay or hidden state."
     )
 
 

@@ -50,6 +50,8 @@ def judge(
     decisions: int,
     last: Measurement | None = None,
     earlier: Earlier | None = None,
+    *,
+    is_final: bool = True,
 ) -> Verdict:
     """Judge `agent` after a run of `decisions`, and give it the `earlier` weights if those are
     clearly better. `last` is an evaluation of its present weights."""
@@ -57,7 +59,9 @@ def judge(
     notes: dict[str, Any] = {"ok": False, "findings": []}
     with seeds.seeded(settings.seed, "verdict"):
         try:
-            if env.simulator.is_single:
+            if env.simulator.is_single and not is_final:
+                notes["findings"].append(findings.UNFINISHED)
+            elif env.simulator.is_single:
                 # The first episode was not learned from, and so is not among the decisions.
                 spent = decisions + agent.system.episode_decisions
                 _judge_sparingly(agent, env, settings.decisions - spent, notes)
@@ -75,7 +79,7 @@ def judge(
         agent.harness.share.zero_()
         notes["findings"].append(findings.KEPT_START)
         # These were of the correction that has just been dropped.
-        for name in ("cost_rate", "value", "earned_value"):
+        for name in ("value", "earned_value"):
             notes.pop(name, None)
     if agent.system.hides_state and not settings.memory:
         notes["findings"].append(findings.hidden_state(agent.system.scales.mean_duration))
@@ -131,7 +135,7 @@ def _judge(trial: Trial, decisions: int, earlier: Earlier | None, notes: dict[st
 
     # Where there are enough of them, the figures shown are from the same episodes.
     is_enough = nearest and len(nearest[1].gains) >= len(trial.first.episodes)
-    _note_returns(duel.rival + duel.gains if is_enough else trial.returns, notes)
+    _note_returns(duel.ours.integrated if is_enough else trial.returns, notes)
     failed = [each for each in rivals if not exceeds(each[1].gains, each[2])]
     if failed:
         name, duel, lead = min(failed, key=lambda each: each[1].gains.mean())
@@ -157,14 +161,16 @@ def _note_start(duel: Duel | None, is_improved: bool, notes: dict[str, Any]) -> 
     notes |= {"ok": is_improved, "is_improved": is_improved}
     if duel is not None:
         notes["start_return"] = float(duel.rival.mean())
-        _note_returns(duel.rival + is_improved * duel.gains, notes)
+        notes["episodes"] = duel.ours if is_improved else duel.theirs
+        _note_returns(notes["episodes"].integrated, notes)
         if not is_improved:
             notes["findings"].append(findings.not_improved(duel))
 
 
 def _note_cost(agent: Agent, episodes: Episodes, notes: dict[str, Any]) -> None:
     if (limit := agent.settings.cost_limit) is not None:
-        rate, error = pricing.cost_rate(episodes)
+        # Where the user's controller was kept, its episodes are the ones that count.
+        rate, error = pricing.cost_rate(episodes := notes.get("episodes", episodes))
         notes |= {"cost_rate": rate, "cost_limit": limit}
         if pricing.breaks_limit(episodes, limit):
             notes["ok"] = False
@@ -186,7 +192,7 @@ def _judge_sparingly(agent: Agent, env: TimedEnv, steps: int, notes: dict[str, A
         shown = _as_shown(agent, typical)
         notes |= {"random_return": float(random.rival.mean()), "constant_action": shown}
         notes["constant_return"] = float(constant.rival.mean())
-        _note_returns(random.rival + random.gains, notes)
+        _note_returns(random.ours.integrated, notes)
         rivals = {"random actions": random, f"the constant action {shown}": constant}
         lost = [name for name, duel in rivals.items() if not is_ahead(duel.gains)]
         facts = {"beats_random": is_ahead(random.gains), "is_level": not random.gains.any()}

@@ -44,10 +44,10 @@ def breaks_limit(episodes: Episodes, limit: float) -> bool:
 
 
 def charged(episodes: Episodes, agent: Agent) -> np.ndarray:
-    """A rival's returns, less the agent's price for what they cost beyond the limit."""
+    """The returns, less the agent's price for their excess cost if they break its limit."""
     if (limit := agent.settings.cost_limit) is None or agent.harness is None:
         return episodes.integrated
-    if cost_rate(episodes)[0] <= limit:
+    if not breaks_limit(episodes, limit):
         return episodes.integrated
     excess = np.nan_to_num(episodes.cost) - limit * episodes.time
     return episodes.integrated - agent.harness.price * excess.clip(min=0)

@@ -1,6 +1,6 @@
 """Whole episodes of any way of acting, on starts and noise that follow from a seed alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, fields
 from typing import NamedTuple
@@ -44,6 +44,14 @@ class Episodes:
 
     def __len__(self) -> int:
         return len(self.integrated)
+
+    def first(self, count: int) -> "Episodes":
+        return Episodes(*(column[:count] for column in vars(self).values()))
+
+    @staticmethod
+    def joined(parts: "Iterable[Episodes]") -> "Episodes":
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return Episodes(*map(np.concatenate, columns))
 
 
 class Visit(NamedTuple):

@@ -1,13 +1,11 @@
 """Setting an agent against rivals on a plant that exists once, where every step counts."""
 
-from dataclasses import astuple, replace
-
 import numpy as np
 from scipy.special import stdtrit
 
 from hamflow.agents.agent import Agent
 from hamflow.envs import TimedEnv
-from hamflow.evaluation import controllers, pricing
+from hamflow.evaluation import controllers
 from hamflow.evaluation.returns import standard_error
 from hamflow.evaluation.rollouts import Actor, Episodes, Visit, roll_out
 from hamflow.evaluation.trial import Duel, Measurement
@@ -58,11 +56,8 @@ class SparingTrial:
                 own.append(self._episode(actor, number, cut, visits))
             theirs.append(self._episode(rival, number, cut))
         if not self.duels:
-            self.first = Measurement(_joined(own), visits, self.seed)
-        ours, others = _joined(own[: len(theirs)]), _joined(theirs)
-        others = replace(others, integrated=pricing.charged(others, self.agent))
-        gains = ours.integrated - others.integrated, ours.discounted - others.discounted
-        self.duels.append(Duel(others.integrated, *gains))
+            self.first = Measurement(Episodes.joined(own), visits, self.seed)
+        self.duels.append(Duel.of(self.agent, *map(Episodes.joined, (own[: len(theirs)], theirs))))
         return True
 
     def _episode(
@@ -77,7 +72,3 @@ class SparingTrial:
 
 def _steps(episodes: list[Episodes]) -> int:
     return sum(int(each.steps[0]) for each in episodes)
-
-
-def _joined(episodes: list[Episodes]) -> Episodes:
-    return Episodes(*map(np.concatenate, zip(*map(astuple, episodes), strict=True)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -55,10 +55,23 @@ class Measurement:
 class Duel:
     """By how much the agent's returns exceed a rival's, episode by episode."""
 
-    rival: np.ndarray
-    """The rival's own integrated returns."""
+    ours: Episodes
+    theirs: Episodes
     gains: np.ndarray
-    discounted_gains: np.ndarray
+    """Under a `cost_limit`, after each side is charged for breaking it."""
+
+    @classmethod
+    def of(cls, agent: Agent, ours: Episodes, theirs: Episodes) -> Self:
+        return cls(ours, theirs, pricing.charged(ours, agent) - pricing.charged(theirs, agent))
+
+    @property
+    def rival(self) -> np.ndarray:
+        """The rival's own integrated returns."""
+        return self.theirs.integrated
+
+    @property
+    def discounted_gains(self) -> np.ndarray:
+        return self.ours.discounted - self.theirs.discounted
 
 
 def exceeds(gains: np.ndarray, margin: float) -> bool | None:
@@ -132,7 +145,7 @@ class Trial:
         self.batches += 1
         found = roll_out(actor, self.env, count, seed, rate, starts=starts, longest=longest)
         self.steps += int(found.steps.sum())
-        return replace(found, integrated=pricing.charged(found, self.agent))
+        return found
 
     def duel(self, actor: Actor, margin: float, weights: Weights | None = None) -> Duel:
         """Run more episodes until it is clear whether the agent leads by `margin`, or too costly.
@@ -151,12 +164,8 @@ class Trial:
                 self._rounds.append(Measurement.of(self.agent, self.env, count, seed).episodes)
                 self.is_agent_s_turn = False
                 self.steps += int(self._rounds[-1].steps.sum())
-            pairs = [(self._rounds[each], theirs) for each, theirs in rounds.items()]
-            duel = Duel(
-                np.concatenate([b.integrated for _, b in pairs]),
-                np.concatenate([a.integrated[: len(b)] - b.integrated for a, b in pairs]),
-                np.concatenate([a.discounted[: len(b)] - b.discounted for a, b in pairs]),
-            )
+            ours = [self._rounds[each].first(len(theirs)) for each, theirs in rounds.items()]
+            duel = Duel.of(self.agent, Episodes.joined(ours), Episodes.joined(rounds.values()))
             if exceeds(-duel.gains if as_challenger else duel.gains, margin) is not None:
                 break
         return duel

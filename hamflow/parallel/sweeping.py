@@ -12,8 +12,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from hamflow.algorithms import Algorithm
-from hamflow.errors import DivergenceError, RunFolderError, WorkerError, require_count
+from hamflow.envs import TimedEnv
+from hamflow.errors import DivergenceError, RunFolderError, SettingError, WorkerError, require_count
 from hamflow.parallel.jobs import MOST_AT_ONCE, completed
 from hamflow.parallel.plan import Group, groups_of
 from hamflow.plumbing import files
@@ -55,6 +58,13 @@ def sweep(
     """
     require_count("workers", workers, least=0, most=MOST_AT_ONCE)
     groups = groups_of(algorithms, env, seeds, vary or {}, settings)
+    if any(_exists_once(group.arguments.get("env")) for group in groups):
+        if workers > 1 or ray:
+            raise SettingError(
+                "This environment exists only once, so its runs have to take turns. Leave out"
+                " workers and ray, or pass a function that builds a new one at every call."
+            )
+        workers = 1
     homes = _homes(groups, out := Path(out).resolve())
     # Seed by seed, so that a sweep that is stopped early has some of everything.
     runs = {
@@ -90,6 +100,10 @@ def sweep(
             f" failed with {type(failure).__name__}: {failure}{others}"
         ) from failure
     return ranks
+
+
+def _exists_once(env: object) -> bool:
+    return env.simulator.is_single if isinstance(env, TimedEnv) else isinstance(env, gymnasium.Env)
 
 
 def _homes(groups: list[Group], out: Path) -> dict[Group, Path]:

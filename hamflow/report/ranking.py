@@ -64,9 +64,13 @@ def rank(groups: Mapping[tuple[str, str], list[Path]], out: Path) -> list[Rank]:
 
 
 def _kept(folder: Path, last: float) -> float:
-    """The score of the policy that the folder holds, which may be an earlier one."""
+    """The score of the policy that the folder holds, which may be an earlier one or the user's own.
+    On a rig, the last row also includes exploration."""
     verdict = read_json(folder / "summary.json").get("verdict") or {}
-    return last if verdict.get("restored_from") is None else verdict["integrated_return"]
+    is_other = verdict.get("restored_from") is not None or verdict.get("is_improved") is False
+    is_rig = read_json(folder / "config.json")["system"].get("is_single")
+    earned = verdict.get("integrated_return") if is_other or is_rig else None
+    return last if earned is None else earned
 
 
 def table(ranks: list[Rank]) -> str:

@@ -3,10 +3,12 @@
 import sys
 import tomllib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeIs
+from typing import TYPE_CHECKING, Any, TypeIs, cast
 
 from hamflow.agents.agent import Agent
 from hamflow.agents.guides import StartFrom
+from hamflow.envs.custom import OwnSimulator
+from hamflow.envs.custom.factory import wrap
 from hamflow.envs.opening import OWN_OPTIONS, TASK_OPTIONS, EnvLike, open_env
 from hamflow.errors import RunFolderError, SettingError
 from hamflow.runs.environments import load_env
@@ -66,7 +68,14 @@ def saved_source(folder: Path, agent: Agent, given: "EnvLike | Log | None") -> S
     if "log" not in options:
         if is_log(given):
             raise RunFolderError(f"{folder} was begun on an environment. Pass that, and not a log.")
-        return source_on(load_env(folder, given), agent.start_from)
+        env = load_env(folder, given)
+        if env.simulator.is_single and not agent.system.is_single:
+            # The run was begun on one lane of several copies, and its counts are those of such a run.
+            recipe = cast(OwnSimulator, env.simulator).recipe
+            env = wrap(recipe.kind, recipe.given, **env.origin.options | {"lanes": 2})
+            if env.simulator.is_single:
+                raise RunFolderError(f"{folder} needs copies. Pass a function that builds them.")
+        return source_on(env, agent.start_from)
     if is_log(given):
         return Logged(given)
     if (file := options.pop("log")) is None or given is not None:

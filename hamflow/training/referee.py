@@ -34,7 +34,9 @@ class Referee:
         more = (findings.impossible_value(excess),) if excess and is_final else ()
         if (env := self.source.env) is not None:
             earlier = self.earlier if is_final else None
-            verdict = judging.judge(self.agent, env, decisions, self.source.last, earlier)
+            verdict = judging.judge(
+                self.agent, env, decisions, self.source.last, earlier, is_final=is_final
+            )
             if verdict.restored_from is None:
                 verdict = dataclasses.replace(verdict, findings=verdict.findings + more)
             self.agent.verdict = verdict

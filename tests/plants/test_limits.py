@@ -88,3 +88,9 @@ def test_a_limit_that_cannot_be_kept_fails_the_verdict(sde, tiny, tmp_path, caps
     exported = torch.export.load(tmp_path / "policy.pt2").module()(torch.ones(1, 1))
     assert exported.item() == pytest.approx(agent.act([1.0])[0], abs=1e-5)
     assert agent.act([1.0]) == agent.controller()([1.0])
+
+
+def test_a_soft_agent_with_a_limit_samples_from_raw_observations(sde, tiny):
+    env = sde(cost_rate=lambda x, a: a**2)
+    agent = hamflow.train("ct_sac", env, discount_rate=1, cost_limit=0.5, **tiny)
+    assert len(np.unique(agent.sample(np.ones((9, 1))))) == 9

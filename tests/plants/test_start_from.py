@@ -112,6 +112,46 @@ def test_a_simulator_that_holds_a_lock_trains_stops_and_resumes(plant, tmp_path)
     assert not lock.locked()
 
 
+def test_stopping_and_resuming_keep_to_the_budget(rig, tmp_path):
+    env = hamflow.from_gymnasium(rig, reward_is="rate")
+    agent = hamflow.train(
+        "picard", env, start_from=PI, out=tmp_path, callback=lambda *_: True, **BRIEF
+    )
+    assert rig.steps < 300 and agent.verdict.is_improved is False
+    hamflow.resume(tmp_path, env, start_from=PI)
+    assert 800 < rig.steps <= 900
+    with pytest.raises(SettingError, match="take turns"):
+        hamflow.sweep("picard", env, out=tmp_path / "sweep", workers=2, **BRIEF)
+
+
+def test_a_run_on_one_lane_of_copies_resumes_as_such(plant, tmp_path):
+    settings = BRIEF | {"lanes": 1, "evaluation_episodes": 2, "out": tmp_path}
+    env = hamflow.from_gymnasium(plant(), reward_is="rate")
+    hamflow.train("picard", env, callback=lambda *_: True, **settings)
+    rows, env = [], hamflow.from_gymnasium(plant(), reward_is="rate", lanes=1)
+    hamflow.resume(tmp_path, env, callback=lambda _, row: rows.append(row))
+    assert rows[-1]["decisions"] >= 900 and rows[-1]["updates"] == 20
+
+
+def test_returns_are_shown_without_the_price_of_the_cost(plant):
+    rig = plant(lambda env, *results: (*results[:4], results[4] | {"cost": 1.0}))()
+    rows, env = [], hamflow.from_gymnasium(rig, reward_is="rate")
+    settings = BRIEF | {"start_from": PI, "callback": lambda _, row: rows.append(row)}
+    verdict = hamflow.train("picard", env, cost_limit=0.1, **settings).verdict
+    assert rows[-1]["cost_price"] > 100 and -10 < rows[-1]["integrated_return"] < 0
+    assert -10 < verdict.start_return < 0 and verdict.cost_rate == pytest.approx(1)
+
+
+def test_an_agent_from_copies_goes_on_at_a_rig_s_budget(plant, rig):
+    env = hamflow.from_gymnasium(plant(), reward_is="rate")
+    earlier = hamflow.train("picard", env, **BRIEF | {"lanes": 8})
+    env = hamflow.from_gymnasium(rig, reward_is="rate")
+    assert (
+        hamflow.train(earlier, env, updates=99, callback=lambda *_: True).settings.decisions
+        == 20_000
+    )
+
+
 def test_the_commands_take_a_controller(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "idle_one.py").write_text("def make():\n    return lambda seen: -0.1 * seen\n")

@@ -65,7 +65,10 @@ class PlantOptions:
             offsets = tuple((np.subtract(box.high, box.low) / 2).tolist())
         observed = self._times(hold, OBSERVATION_STEP, MOST_OBSERVATION_FILTERS)
         acted = self._times(hold, ACTION_STEP, MOST_ACTION_FILTERS)
-        return Plan(layout, actions, observed, acted, rates, offsets, has_price)
+        rest = (
+            np.clip(0.0, actions.low, actions.high).tolist() if isinstance(actions, Box) else [0.0]
+        )
+        return Plan(layout, actions, observed, acted, rates, offsets, has_price, tuple(rest))
 
     def _times(self, hold: float, step: float, most: int) -> tuple[float, ...]:
         if not self.memory:

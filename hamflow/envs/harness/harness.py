@@ -50,7 +50,7 @@ class Harness(nn.Module):
             "is_lead": torch.arange(plan.filters) < len(leads),
             "low": low,
             "high": high,
-            "rest": torch.zeros_like(low).clamp(low, high),
+            "rest": torch.tensor(plan.rest),
             "rate_limit": torch.tensor(plan.rate_limit),
         }
         for name, constant in constants.items():
@@ -63,6 +63,10 @@ class Harness(nn.Module):
     def price(self) -> float:
         """What a unit of cost is charged, in reward."""
         return (self.price_unit * self.price_level.exp()).item()
+
+    def price_at(self, seen: Tensor) -> Tensor:
+        """The price, `[..., 1]`, that `observe` has told the policy."""
+        return self.price_unit.item() * seen[..., -self.plan.layout.size - 1, None].exp()
 
     def observe(
         self,

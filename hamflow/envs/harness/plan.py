@@ -21,6 +21,8 @@ class Plan:
     """How far each action may lie from that of the user's controller."""
     has_price: bool = False
     """Whether the policy is told what a unit of cost is charged."""
+    rest: tuple[float, ...] = (0.0,)
+    """The action that is taken to precede an episode. It stays, even if the bounds change."""
     regular_duration: float | None = None
     """The time between decisions, if that is always the same."""
 

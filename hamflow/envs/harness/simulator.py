@@ -119,7 +119,7 @@ class Harnessed(Simulator):
             )
         if hold.cost is None or not self._charges:
             return hold
-        charge = self.harness.price_unit.item() * self._levels[:, 0].exp() * hold.cost
+        charge = self.harness.price_at(self._seen)[:, 0] * hold.cost
         rate = charge / hold.duration
         return hold._replace(
             reward=hold.reward - charge,

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from hamflow import keys
 from hamflow.agents.agent import Agent
@@ -16,6 +17,7 @@ from hamflow.agents.guides import StartFrom
 from hamflow.algorithms import Settings, System
 from hamflow.data.scales import require_finite_value
 from hamflow.envs import TimedEnv
+from hamflow.envs.custom.factory import SINGLE_DECISIONS
 from hamflow.errors import SettingError, require_count
 from hamflow.evaluation.sparing import LEAST_PAIRS
 from hamflow.plumbing import seeds
@@ -48,7 +50,15 @@ class Rig(Lanes):
                 " collectors, or pass a function that builds a new environment at every call."
             )
         # Rows are made of training's own episodes, and so take no steps.
-        asked = super().settings(kind, earlier, {"evaluations": PRICE_MOVES} | given | {"lanes": 1})
+        usual = {"evaluations": PRICE_MOVES}
+        if earlier and not earlier.system.is_single:
+            usual |= {"decisions": SINGLE_DECISIONS, "lanes": 1, "replay_capacity": 0}
+        asked = super().settings(kind, earlier, usual | given)
+        if asked.warmup > asked.decisions // 4:
+            raise SettingError(
+                f"warmup is {asked.warmup:,}, but the verdict needs part of the budget too. Pass at"
+                " most a quarter of decisions."
+            )
         require_count("On an environment that exists once, decisions", asked.decisions, least=60)
         return asked
 
@@ -80,6 +90,8 @@ class Rig(Lanes):
     def __iter__(self) -> Iterator[TensorDictBase]:
         settings = self._agent.settings
         for batch in self._opening:
+            # It was collected before there was a price.
+            batch.get(("next", keys.REWARD)).sub_(self._charges(batch))
             yield self._counted(batch)
         while True:
             longest = min(longest_episode(settings), self.total - self._given)
@@ -101,12 +113,18 @@ class Rig(Lanes):
             part.restore(state[name])
         self._given = state["decisions"]
 
+    def _charges(self, batch: TensorDictBase) -> Tensor:
+        if (harness := self._agent.harness) is None or not harness.plan.has_price:
+            return torch.zeros(())
+        return harness.price_at(batch.get(keys.OBSERVATION)) * batch.get(("next", keys.COST))
+
     def _counted(self, batch: TensorDictBase) -> TensorDictBase:
         after = batch.get("next")
         self._given += batch.numel()
-        summed = keys.REWARD if self.env.simulator.pays_amounts else keys.REWARD_RATE
-        names = keys.REWARD, summed, keys.COST, keys.DURATION
-        self._recent.append(tuple(after.get(x, torch.zeros(())).sum().item() for x in names))
+        earned, time = after.get(keys.REWARD) + self._charges(batch), after.get(keys.DURATION)
+        summed = earned if self.env.simulator.pays_amounts else earned / time
+        columns = earned, summed, after.get(keys.COST, torch.zeros(())), time
+        self._recent.append(tuple(column.sum().item() for column in columns))
         return trimmed(batch)
 
 
