@@ -70,7 +70,7 @@ def saved_source(folder: Path, agent: Agent, given: "EnvLike | Log | None") -> S
             raise RunFolderError(f"{folder} was begun on an environment. Pass that, and not a log.")
         env = load_env(folder, given)
         if env.simulator.is_single and not agent.system.is_single:
-            # The run was begun on one lane of several copies, and its counts are those of such a run.
+            # The run was begun on one lane of several copies, and its counts depend on that.
             recipe = cast(OwnSimulator, env.simulator).recipe
             env = wrap(recipe.kind, recipe.given, **env.origin.options | {"lanes": 2})
             if env.simulator.is_single:

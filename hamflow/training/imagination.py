@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from hamflow import keys
 from hamflow.actions import Box
 from hamflow.agents.agent import Agent
-from hamflow.modules.drift import Drift
+from hamflow.objectives.drift import Drift
 from hamflow.plumbing.resumable import Resumable
 from hamflow.training.update import Update
 

@@ -93,7 +93,7 @@ def test_an_object_is_checked_as_it_is_and_cannot_go_to_other_processes(rig):
 
 def test_a_refused_environment_is_let_go(rig):
     rig.action_space = gymnasium.spaces.Text(3)
-    with pytest.raises(SettingError, match="action space"):
+    with pytest.raises(SettingError, match="space of the action"):
         hamflow.from_gymnasium(rig, reward_is="rate", lanes=1)
     assert not rig.lock.locked()
 
