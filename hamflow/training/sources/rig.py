@@ -92,7 +92,9 @@ class Rig(Lanes):
         for batch in self._opening:
             # It was collected before there was a price.
             batch.get(("next", keys.REWARD)).sub_(self._charges(batch))
-            yield self._counted(batch)
+        if self._opening:
+            # As one batch, so that no checkpoint falls between steps that are already spent.
+            yield torch.cat([self._counted(batch) for batch in self._opening], 1)
         while True:
             longest = min(longest_episode(settings), self.total - self._given)
             # A new copy each time, so that the verdict finds the plant free whenever it comes.
