@@ -18,7 +18,7 @@ from suite_tasks import gym, plants
 
 import hamflow
 
-SEEDS = (3, 4, 5)
+SEEDS = (5, 6, 7)
 PENDULUMS = {"plain": small.pendulum, "blind": small.blind_pendulum, "late": small.LatePendulum}
 
 

@@ -8,6 +8,7 @@ import torch
 import hamflow
 from hamflow.cli import main
 from hamflow.errors import SettingError
+from hamflow.training.sources.caution import Caution
 
 BRIEF = {"discount_rate": 1, "decisions": 900, "updates": 20, "batch_size": 32, "compile": False}
 
@@ -110,6 +111,15 @@ def test_a_simulator_that_holds_a_lock_trains_stops_and_resumes(plant, tmp_path)
     assert hamflow.resume(tmp_path, env, start_from=PI).verdict.start_return < 0
     env.close()
     assert not lock.locked()
+
+
+@pytest.mark.parametrize("start", [-100.0, -80.0, 100.0])
+def test_offsets_shrink_until_the_mean_return_is_near_the_controller_s(start):
+    caution, usual, returns = Caution(start), np.copysign(100, start), []
+    for _ in range(60):
+        returns.append(usual - 30 * caution.share**2)
+        caution.include(returns[-1])
+    assert usual - 10 < np.mean(returns) < usual - 3
 
 
 def test_stopping_and_resuming_keep_to_the_budget(rig, tmp_path):

@@ -17,8 +17,8 @@ def test_a_run_on_another_device_resumes_and_ends_where_the_processor_s_does():
     script = Path(__file__).with_name("on_a_device.py")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     results = json.loads(done.stdout.splitlines()[-1])
-    assert len(results) == 8
-    simulators = {"jumps": "cpu", "robot": "cpu", "constant": "cpu", "log": None}
+    assert len(results) == 9
+    simulators = {"jumps": "cpu", "robot": "cpu", "constant": "cpu", "harness": "cpu", "log": None}
     for name, found in results.items():
         assert "error" not in found, found["error"]
         assert found["networks"] == "standin", name

@@ -58,7 +58,7 @@ class Opening:
         env = self._harnessed(plan)
         still = _scaled(env.actions, 1e-30) if plan and plan.offsets else env.actions
         first = self._episode(env, still, self._seed, 0.0).get("next")
-        self.length, self._earned = first.numel(), first.get(keys.REWARD).sum().item()
+        self.length, self.earned = first.numel(), first.get(keys.REWARD).sum().item()
         if env.simulator.horizon and not first.get(keys.TERMINATED).any():
             raise SettingError(
                 f"An episode takes over {self.length:,} decisions to reach the horizon, and the"
@@ -82,8 +82,8 @@ class Opening:
         time = max(self._hold, 0.05 / (self._asked.discount_rate + 1 / (self.length * self._hold)))
         for width in WIDTHS:
             self._keep(tried := self._episode(env, _scaled(env.actions, width), self._seed, time))
-            lost = self._earned - tried.get(("next", keys.REWARD)).sum().item()
-            if lost > (affordable := AFFORDABLE * abs(self._earned)) / 3:
+            lost = self.earned - tried.get(("next", keys.REWARD)).sum().item()
+            if lost > (affordable := AFFORDABLE * abs(self.earned)) / 3:
                 return min(1.0, width * max(0.1, (affordable / lost) ** (1 / LOSS_POWER)))
         return 1.0
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from statistics import fmean
 from typing import Any
@@ -21,6 +21,7 @@ from hamflow.envs.custom.factory import SINGLE_DECISIONS
 from hamflow.errors import SettingError, require_count
 from hamflow.evaluation.sparing import LEAST_PAIRS
 from hamflow.plumbing import seeds
+from hamflow.training.sources.caution import Caution
 from hamflow.training.sources.lanes import PRICE_MOVES, Lanes, training_lanes, trimmed
 from hamflow.training.sources.opening import Opening, episode, longest_episode
 from hamflow.training.sources.traits import shown_by
@@ -37,7 +38,7 @@ class Rig(Lanes):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._opening: list[TensorDictBase] = []
-        self._given = 0
+        self._given, self._caution = 0, Caution(0.0)
         self._recent: list[tuple[float, ...]] = []
         self._figures = (math.nan,) * 3
 
@@ -72,6 +73,7 @@ class Rig(Lanes):
             env = opening.explore(plan := self._plan(asked, earlier, hold))
         # Trained networks keep the offsets that they were trained for.
         env, self._opening = self._harnessed(plan) if earlier else env, opening.episodes
+        self._caution = Caution(opening.earned)
         steps: Any = torch.cat(self._opening, 1)[0]
         steps.set(keys.LANE, torch.zeros(len(steps), dtype=torch.long))
         system, typical = shown_by(steps, env, asked)
@@ -99,8 +101,10 @@ class Rig(Lanes):
             longest = min(longest_episode(settings), self.total - self._given)
             # A new copy each time, so that the verdict finds the plant free whenever it comes.
             with closing(self.lanes.spawn(1, seeds.stream(settings.seed, f"{self._given}"))) as one:
-                batch = episode(one.without_fingerprint(), self._policy, longest)
-            yield self._counted(batch)
+                batch = episode(one.without_fingerprint(), self._explorer(), longest)
+            batch = self._counted(batch)
+            self._caution.include(self._recent[-1][0])
+            yield batch
 
     def measure(self, agent: Agent, episodes: int) -> dict[str, float]:
         """Of the training episodes since the last row, exploration included."""
@@ -110,10 +114,23 @@ class Rig(Lanes):
         row = {"integrated_return": self._figures[0], "reward_sum": self._figures[1]}
         return row | self._priced(agent, self._figures[2])
 
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"caution": self._caution.snapshot()}
+
     def restore(self, state: dict[str, Any], seed: int) -> None:
         for name, part in self._explorers().items():
             part.restore(state[name])
         self._given = state["decisions"]
+        self._caution.restore(state["caution"])
+
+    def _explorer(self) -> Callable[[TensorDictBase], TensorDictBase]:
+        """For the next episode. Under a cost limit, earning less may be just what is asked."""
+        agent, share = self._agent, self._caution.share
+        if not agent.system.is_guided or agent.settings.cost_limit is not None:
+            return self._policy
+        return lambda state: (step := self._policy(state)).set(
+            keys.ACTION, share * step[keys.ACTION]
+        )
 
     def _charges(self, batch: TensorDictBase) -> Tensor:
         if (harness := self._agent.harness) is None or not harness.plan.has_price:
