@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hamflow.actions import Box
 from hamflow.agents import inputs
 from hamflow.envs.harness import Plan
 from hamflow.errors import SettingError
@@ -26,6 +27,8 @@ class Guides:
                 "This agent corrects your own controller, and a folder stores no code. Pass the"
                 " function that makes it again: start_from= or --start-from module:function."
             )
+        box = cast(Box, plan.actions)
+        self._bounds = np.array([box.low, box.high], np.float32)
         self._start_from, self._plan = start_from, plan
         self._controllers: dict[int, Callable[[Any], Any]] = {}
         self._actions = np.zeros((0, plan.actions.size), np.float32)
@@ -45,7 +48,7 @@ class Guides:
             self._actions[lane] = inputs.one_action(plan.actions, chosen)
         if len({id(self._controllers[lane]) for lane in lanes}) < len(lanes):
             _require_stateless(self._controllers[lanes[0]])
-        return torch.tensor(self._actions)
+        return torch.from_numpy(self._actions.clip(*self._bounds))
 
 
 def guides_of(start_from: StartFrom | None, plan: Plan) -> Callable[[], Guides] | None:

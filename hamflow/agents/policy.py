@@ -44,6 +44,7 @@ class StatefulPolicy(nn.Module):
         harness, plan = self.harness, self.harness.plan
         count, clean = len(plan.layout.entries), [each.nan_to_num() for each in given]
         before, dt, *base = clean[count:]
+        base = [each.clamp(harness.low, harness.high) for each in base]
         observation, elapsed = plan.layout.join(clean[:count], torch), dt.clamp(min=0)[:, None]
         seen, state = harness.observe(before, observation, elapsed, *base)
         action, state = harness.command(state, self.model.act(seen), elapsed, *base)

@@ -51,12 +51,14 @@ def test_a_controller_that_is_not_beaten_is_what_the_user_gets(family, sde, tiny
 def test_the_export_takes_the_action_of_the_user_s_controller(sde, tiny, tmp_path, capsys):
     agent = hamflow.train("picard", sde(), discount_rate=1, start_from=PI, **tiny)
     agent.harness.share.fill_(1)
+    # Each export is checked against the agent as it is written.
+    hamflow.export(agent, tmp_path / "policy.onnx")
     hamflow.export(agent, tmp_path / "policy.pt2")
     assert "Run that controller beside it" in capsys.readouterr().err
     policy, controller = torch.export.load(tmp_path / "policy.pt2").module(), agent.controller()
     state, own = torch.zeros(1, agent.harness.state_size), PI()
     own.reset()
-    for x in (1.0, -2.0, 0.5):
+    for x in (1.0, -9.0, 0.5):
         base = torch.tensor([own([x])])
         action, state = policy(torch.tensor([[x]]), state, torch.zeros(1), base)
         assert base.item() != action.item() == pytest.approx(controller([x])[0], abs=1e-5)

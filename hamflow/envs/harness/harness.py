@@ -15,7 +15,8 @@ class Harness(nn.Module):
     """A decision is `observe`, then the policy, then `command`.
 
     They pass on a state `[rows, state_size]`, which is all zeros when an episode begins. `elapsed`
-    is the time since the last decision, `[rows, 1]`, and `base` is what the user's controller does.
+    is the time since the last decision, `[rows, 1]`, and `base` is what the user's controller does,
+    within the bounds.
 
     Each filter is dm/dt = (input − m)/τ, solved exactly for an action that is held and for an
     observation that moves in a straight line between readings. Of an observation it keeps the lead
@@ -87,7 +88,7 @@ class Harness(nn.Module):
         if plan.rate_limit:
             seen += [torch.where(begun > 0, held, self.rest), elapsed]
         if base is not None:
-            seen.append(base.clamp(self.low, self.high))
+            seen.append(base)
         if plan.has_price:
             seen.append(self.price_level.expand_as(begun) if price_level is None else price_level)
         state = torch.cat([begun, observation, held, filters], -1)
@@ -99,7 +100,7 @@ class Harness(nn.Module):
         """What the plant gets for the policy's `action`, and the state."""
         begun, observation, held, filters = state.split(self._parts, -1)
         if base is not None:
-            action = base.clamp(self.low, self.high) + self.share * action
+            action = base + self.share * action
         if isinstance(self.plan.actions, Box):
             action = action.clamp(self.low, self.high)
         if self.plan.rate_limit:
