@@ -29,7 +29,8 @@ def table(title: str, cells: Cells) -> str:
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*figures, strict=True))
 
     def cell(place: tuple[str, str]) -> str:
-        found = figures[place]
+        if not (found := figures[place]):
+            return ""
         mean, low, high = (format(each(found), styles[place]) for each in (fmean, min, max))
         return (mean if low == high else f"{mean} ({low} to {high})").replace("-", "−")
 
@@ -87,6 +88,14 @@ def gaps_closed() -> Cells:
         yield match[1], "seconds", row["seconds"], ".0f"
 
 
+def of_real_plants(pattern: str) -> str:
+    runs = matching("real-plants", rf"({pattern}) \d+")
+    styles = {"ok": ".0%", "seconds": ".0f", "steps": ",.0f"}
+    cells = [(m[1], key, x, styles.get(key, ".3g")) for m, row in runs for key, x in row.items()]
+    names = [match[1] for match, _ in runs]
+    return table("job", cells + [(name, "runs", names.count(name), ".0f") for name in set(names)])
+
+
 def rates() -> Cells:
     for match, row in matching("peers", r"rate (\d)(.*)"):
         machine = f"{match[1]} core(s){match[2]}"
@@ -120,6 +129,9 @@ TABLES: dict[str, Callable[[], str]] = {
     "tasks": lambda: table("task", of_suite(False)),
     "suite": suite_summary,
     "examples": lambda: table("system", gaps_closed()),
+    "hidden state": partial(of_real_plants, "oscillator|pendulum .*|memory .*"),
+    "budgets": partial(of_real_plants, "budget .*"),
+    "rig": partial(of_real_plants, "rig .*"),
     "main": partial(listed, "task", "accuracy/main", r"(.*), seed \d+", FLOWS),
     "flows": partial(listed, "task", "accuracy/tasks", "(.*)", FLOWS),
     "oscillator": partial(listed, "task", "accuracy/oscillator", r"(.*), seed \d+", ERRORS),
