@@ -39,17 +39,19 @@ class Controller:
                 f"A controller follows one episode, but got a batch of shape {list(batch)}. Make"
                 " one for each episode."
             )
-        seen, elapsed, base = torch.from_numpy(rows), self._elapsed(dt), None
+        seen, home = torch.from_numpy(rows), model.normalizer.mean.device
+        elapsed, base = self._elapsed(dt).to(home), None
         if self._guides is not None:
-            base = self._guides(seen, torch.tensor([True]) if self._seen is None else None)
+            base = self._guides(seen, torch.tensor([True]) if self._seen is None else None).to(home)
         with torch.inference_mode():
+            seen = seen.to(home)
             if harness is not None:
-                seen, state = harness.observe(self._state, seen, elapsed, base)
-            action = model.act(seen.to(model.normalizer.mean.device)).cpu()
+                seen, state = harness.observe(self._state.to(home), seen, elapsed, base)
+            action = model.act(seen)
             if harness is not None:
                 action, self._state = harness.command(state, action, elapsed, base)
         self._seen = seen
-        return inputs.as_users(actions, action, batch, device)
+        return inputs.as_users(actions, action.cpu(), batch, device)
 
     @property
     def value(self) -> np.floating:
@@ -57,7 +59,7 @@ class Controller:
         if self._seen is None:
             raise SettingError("V needs an observation. Call the controller first.")
         with torch.inference_mode():
-            return self.agent.model.value(self._seen).numpy()[0]
+            return self.agent.model.value(self._seen).cpu().numpy()[0]
 
     def _elapsed(self, dt: float | None) -> torch.Tensor:
         plan = self.agent.system.plan

@@ -81,6 +81,8 @@ def compare(algorithm, settings, folder):
 
     def probe(agent):
         found["networks"] = agent.device.type
+        if agent.harness:
+            return {"action": agent.controller()([0.0])[0]}
         return {"value": agent.value(np.zeros(agent.system.observation_size))}
 
     def stop(agent, row):
