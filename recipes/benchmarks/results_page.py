@@ -131,6 +131,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "examples": lambda: table("system", gaps_closed()),
     "hidden state": partial(of_real_plants, "oscillator|pendulum .*|memory .*"),
     "budgets": partial(of_real_plants, "budget .*"),
+    "guarded motor": partial(of_real_plants, "motor"),
     "rig": partial(of_real_plants, "rig .*"),
     "main": partial(listed, "task", "accuracy/main", r"(.*), seed \d+", FLOWS),
     "flows": partial(listed, "task", "accuracy/tasks", "(.*)", FLOWS),
