@@ -1,12 +1,10 @@
 """Turning a function of tensors, backward pass included, into one fast call."""
 
-import gc
 import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
@@ -21,7 +19,7 @@ from torch.fx.passes.shape_prop import ShapeProp
 from hamflow.accelerate.pairing import pair_products
 from hamflow.accelerate.products import Precision, accelerate
 from hamflow.plumbing import seeds
-from hamflow.plumbing.threads import start_autograd
+from hamflow.plumbing.threads import start_autograd, undisturbed
 
 WARM_UPS = 3
 """The calls up to the one that captures a CUDA graph."""
@@ -46,19 +44,8 @@ class BuildError(RuntimeError):
     """The C++ compiler is missing, or cannot build. The message is one line."""
 
 
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Tracing makes so many objects that collecting them takes a sixth of its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_no_garbage_collection()
+# Tracing makes so many objects that collecting them takes a sixth of its time.
+@undisturbed()
 def compiled(
     function: Callable[..., Sequence[Tensor]],
     example: Sequence[Tensor],

@@ -97,8 +97,8 @@ def roll_out(
                 tally = _Tally(numbers, running, observation, discount_rate, visits)
                 tally.adds_amounts = env.simulator.pays_amounts
                 _run(actor(numbers), lanes, observation, tally, stream, longest, trajectories)
-            parts.append(tally.columns(slice(None) if counted is None else counted))
-    return Episodes(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+            parts.append(Episodes(*tally.columns(slice(None) if counted is None else counted)))
+    return Episodes.joined(parts)
 
 
 def _batches(env: TimedEnv, episodes: int, seed: int) -> Iterator[tuple[range, int]]:

@@ -1,7 +1,6 @@
 """Setting an agent against rivals on a plant that exists once, where every step counts."""
 
 import numpy as np
-from scipy.special import stdtrit
 
 from hamflow.agents.agent import Agent
 from hamflow.envs import TimedEnv
@@ -18,6 +17,9 @@ CONFIDENCE = 0.95
 
 def is_ahead(gains: np.ndarray) -> bool:
     """Student's one-sided test. There is only one look, so it needs no stricter level."""
+    # Imported here, since only a rig needs it and every run loads this file.
+    from scipy.special import stdtrit
+
     reach = stdtrit(len(gains) - 1, CONFIDENCE)
     # One catastrophe of the rival's widens the error more than it raises the mean. Capping the
     # gains can only understate them.
