@@ -46,7 +46,8 @@ def learn(env: TimedEnv, out: Path, probe: Probe | None = None, **choices: Any) 
     # A short run of random actions gives the problem's scales, and the defaults follow from them.
     # The exact generator on many states needs a direct path, which only the standard layers have.
     networks = None if env.origin.tuned.get("picard", {}).get("direct") else layers
-    agent = new_agent("picard", env, networks=networks, **choices)
+    # The flow stays model-free, though `hamflow.train` would end by using known equations.
+    agent = new_agent("picard", env, networks=networks, pathwise=False, **choices)
     settings, model, system = agent.settings, agent.model, agent.system
 
     # Each lane holds its action for a duration of its own, and reports the midpoint of the hold.

@@ -9,12 +9,14 @@ from tensordict import TensorDictBase
 from hamflow import keys
 from hamflow.actions import Box
 from hamflow.algorithms import pacing
+from hamflow.algorithms.pathwise import refine_actor
 from hamflow.algorithms.settings.base import ROBOT
 from hamflow.algorithms.settings.decoupled import Decoupled, Network
 from hamflow.algorithms.settings.fields import NonNegative, NumberOrAuto, Role, Share, between
 from hamflow.algorithms.settings.soft import Soft
 from hamflow.algorithms.settings.system import System
 from hamflow.envs import KnownEnv, TimedEnv
+from hamflow.envs.sde import SDESimulator
 from hamflow.errors import SettingError
 from hamflow.modules.custom import Networks
 from hamflow.modules.decoupled import Bodies, DecoupledModel
@@ -48,6 +50,8 @@ distant reward is found, doing nothing looks best, and exploring would narrow ar
 CAUTIOUS_NOISE, CAUTIOUS_GRAIN = 0.4, 0.4
 """On a rig, exploring has the first share of the usual noise, and mostly over the second share of
 that. Wild episodes would upset it, and calm ones waste its few decisions."""
+UPDATES_PER_PATH_STEP, LEAST_PATH_STEPS, MOST_PATH_STEPS = 300, 10, 200
+"""The length of a round of `pathwise`. A run too short for the least has none."""
 LEAST_ROWS, MOST_ROWS = 50_000, 500_000
 """Between these, replay keeps half of a run, so that it forgets what early policies did."""
 
@@ -86,6 +90,9 @@ class Picard(Soft, Decoupled):
     learned_drift: Annotated[bool | None, Role.NEEDS_AN_ENV] = None
     """Learn what other actions would have done in each transition, and train on those too. That
     pays where decisions are few. By default on a plant that exists once."""
+    pathwise: Annotated[bool, Role.NEEDS_AN_ENV] = True
+    """Where the equations are known, end a hard flow by moving its actor up the gradient of the
+    return through them. Without this and `generator`, a run is model-free."""
     network: Network = "auto"
     """The hidden layers. By default "normed-gated" for an SDE, "gated" with `direct`, and otherwise
     "silu". "relu" is normalised too, and "plain" is ReLU alone."""
@@ -192,6 +199,15 @@ class Picard(Soft, Decoupled):
             model.normalizer.include(batch.get(keys.OBSERVATION), INPUT_STEP)
         if isinstance(model, PicardModel) and isinstance(loss, PicardLoss):
             track(model, loss, batch, share)
+
+    def refine(self, model: Model, env: TimedEnv, system: System) -> None:
+        simulator, steps = env.simulator, self.updates // UPDATES_PER_PATH_STEP
+        is_smooth = isinstance(system.actions, Box) and system.actions.is_continuous
+        is_known = isinstance(simulator, SDESimulator) and not simulator.problem.jumps
+        is_hard = model.actor_network is not None and not model.alpha.soft
+        if self.pathwise and is_smooth and is_known and is_hard and steps >= LEAST_PATH_STEPS:
+            explorer = replace(self, warmup=0).explorer(model)
+            refine_actor(model, env, system, explorer, min(steps, MOST_PATH_STEPS))
 
     def model(self, system: System, own: Networks) -> DecoupledModel:
         adaptive = OffsetModel if system.is_guided else PicardModel

@@ -29,6 +29,8 @@ class SDESimulator(Simulator):
 
     saved = ("_exact", "elapsed")
     has_equations = True
+    is_mirrored = False
+    """Whether the second half of the lanes gets the first half's noise, with its sign changed."""
 
     def __init__(
         self,
@@ -99,6 +101,11 @@ class SDESimulator(Simulator):
         self._exact = self._exact.index_put((mask,), starts.to(self._exact))
         self.elapsed = self.elapsed.masked_fill(mask, 0.0)
         return self.observe(self.state, self.elapsed)
+
+    def place(self, state: Tensor, elapsed: Tensor) -> Tensor:
+        """Put every lane somewhere in an episode. Returns the observations."""
+        self._exact, self.elapsed = state.double(), elapsed
+        return self.observe(state, elapsed)
 
     def allowed(self, action: Tensor) -> Tensor:
         """`action` as the problem's functions get it."""
@@ -184,8 +191,9 @@ class SDESimulator(Simulator):
         start, middle, end = (rate(self._rounded(point), action).double() for point in path)
         return duration.to(self.device) * (start + 4 * middle + end) / 6
 
-    def _normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator).to(self.device)
+    def _normal(self, lanes: int, *shape: int) -> Tensor:
+        noise = torch.randn(lanes // (1 + self.is_mirrored), *shape, generator=self.generator)
+        return (torch.cat([noise, -noise]) if self.is_mirrored else noise).to(self.device)
 
     def _rounded(self, exact: Tensor) -> Tensor:
         return exact.to(self._blank_state.dtype)

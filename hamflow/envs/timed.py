@@ -185,7 +185,7 @@ class TimedEnv(EnvBase):
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         # Every shape is already set, and checking them takes as long as a few lanes of physics.
-        entries = self.advance(tensordict.get(keys.ACTION))
+        entries = self.advance(tensordict.get(keys.ACTION).detach())
         if not self.simulator.shows_cost:
             entries.pop(keys.COST, None)
         if self._has_fingerprint:
@@ -195,7 +195,7 @@ class TimedEnv(EnvBase):
     def advance(self, action: Tensor) -> dict[str, Tensor]:
         """Hold `action` in every lane, and return the entries that `step` puts under "next"."""
         duration = clocks.draw(self.clock, self.lanes, self.generator)
-        hold = self.simulator.hold(action.detach().to(self.simulator.device), duration)
+        hold = self.simulator.hold(action.to(self.simulator.device), duration)
         # Copies, because a simulator may go on writing into what it returned.
         entries = {
             key: entry.reshape(self.lanes, -1).to(

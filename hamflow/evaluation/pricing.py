@@ -17,6 +17,9 @@ from hamflow.plumbing import seeds
 
 FURTHEST_LEVEL = 7.0
 """The price stays within this of its first guess, in its logarithm."""
+BANNING_LEVELS = (0.0, 2.4)
+"""Its range under a limit of 0, which every slip of an untrained policy breaks. A higher price
+would drown the reward, and a worse policy slips more often."""
 PROBES, SEARCH_SHARE = 5, 0.25
 """The last search tries so many prices, with this share of the run's decisions."""
 LEAST_EPISODES, MOST_EPISODES = 8, 1_024
@@ -55,10 +58,9 @@ def charged(episodes: Episodes, agent: Agent) -> np.ndarray:
 
 def steer(harness: Harness, rate: float, limit: float) -> None:
     """Move the price against the error in the cost, no further than the policy has been trained."""
-    error = math.log(rate / limit) if min(rate, limit) > 0 else math.copysign(1, rate - limit)
-    # While no cost at all is allowed, having none is no reason to lower the price.
-    step = 0.0 if rate == limit else max(-PRICE_SPREAD, min(PRICE_SPREAD, error))
-    harness.price_level.add_(step).clamp_(-FURTHEST_LEVEL, FURTHEST_LEVEL)
+    error = math.log(rate / limit) if min(rate, limit) > 0 else 1.0 if rate > limit else -1.0
+    level = harness.price_level.add_(max(-PRICE_SPREAD, min(PRICE_SPREAD, error)))
+    level.clamp_(*((-FURTHEST_LEVEL, FURTHEST_LEVEL) if limit else BANNING_LEVELS))
 
 
 def settle(agent: Agent, env: TimedEnv, harness: Harness, limit: float) -> None:

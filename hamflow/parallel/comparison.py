@@ -24,13 +24,14 @@ from hamflow.training.api import train
 SECTION_POINTS = 201
 DENSITY_AT = (100, 125)
 """The points of the section at which the Boltzmann density is drawn."""
+MODEL_FREE = partial(train, "picard", pathwise=False)
 
 
 def compare(
     env: str = "pendulum",
     *,
     out: str | Path | None = None,
-    learn: Callable[..., Agent] = partial(train, "picard"),  # noqa: B008 (it holds no state)
+    learn: Callable[..., Agent] = MODEL_FREE,
     task_options: dict[str, Any] | None = None,
     **settings: Any,
 ) -> Path:

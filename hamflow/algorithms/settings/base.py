@@ -187,6 +187,9 @@ class Settings(RunOptions, NetworkOptions, PlantOptions, ABC):
     def follow(self, model: Model, loss: LossModule, batch: TensorDictBase, share: float) -> None:
         """Move the networks' scales towards those of `batch`, after `share` of the updates."""
 
+    def refine(self, model: Model, env: TimedEnv, system: System) -> None:
+        """Improve `model` after its last update, by what else `env` can tell."""
+
     def _temperature(self, system: System) -> Temperature:
         return Temperature(0.0)
 

@@ -108,6 +108,7 @@ class Lanes(Source):
 
     def finish(self, agent: Agent) -> None:
         self._is_settled, limit = True, agent.settings.cost_limit
+        agent.settings.refine(agent.model, self.env, agent.system)
         if agent.harness and limit is not None and not self.env.simulator.is_single:
             pricing.settle(agent, self.env, agent.harness, limit)
 
