@@ -17,9 +17,9 @@ from hamflow.plumbing import seeds
 
 FURTHEST_LEVEL = 7.0
 """The price stays within this of its first guess, in its logarithm."""
-BANNING_LEVELS = (0.0, 2.4)
-"""Its range under a limit of 0, which every slip of an untrained policy breaks. A higher price
-would drown the reward, and a worse policy slips more often."""
+SLIPS, LEAST_BANNING_LEVEL = 0.01, -2.4
+"""Under a limit of 0, training allows this share of the cost of random actions, at a price no lower
+than that. A higher price would not end a learner's slips, but would drown the reward."""
 PROBES, SEARCH_SHARE = 5, 0.25
 """The last search tries so many prices, with this share of the run's decisions."""
 LEAST_EPISODES, MOST_EPISODES = 8, 1_024
@@ -56,11 +56,12 @@ def charged(episodes: Episodes, agent: Agent) -> np.ndarray:
     return episodes.integrated - agent.harness.price * excess.clip(min=0)
 
 
-def steer(harness: Harness, rate: float, limit: float) -> None:
+def steer(harness: Harness, rate: float, limit: float, reward_spread: float) -> None:
     """Move the price against the error in the cost, no further than the policy has been trained."""
-    error = math.log(rate / limit) if min(rate, limit) > 0 else 1.0 if rate > limit else -1.0
+    aim = limit or SLIPS * reward_spread / harness.price_unit.item()
+    error = math.log(rate / aim) if min(rate, aim) > 0 else math.copysign(1, rate - aim)
     level = harness.price_level.add_(max(-PRICE_SPREAD, min(PRICE_SPREAD, error)))
-    level.clamp_(*((-FURTHEST_LEVEL, FURTHEST_LEVEL) if limit else BANNING_LEVELS))
+    level.clamp_(-FURTHEST_LEVEL if limit else LEAST_BANNING_LEVEL, FURTHEST_LEVEL)
 
 
 def settle(agent: Agent, env: TimedEnv, harness: Harness, limit: float) -> None:

@@ -149,7 +149,7 @@ class Lanes(Source):
             return {}
         row = {"cost_rate": cost_rate, "cost_limit": limit, "cost_price": agent.harness.price}
         if not (self._is_settled or math.isnan(cost_rate)):
-            pricing.steer(agent.harness, cost_rate, limit)
+            pricing.steer(agent.harness, cost_rate, limit, agent.system.scales.reward_spread)
         return row
 
     def _explorers(self) -> dict[str, Resumable]:
