@@ -55,7 +55,8 @@ def _earned(settings: Settings, system: System) -> float:
         return decisions / settings.decisions_per_update
     if is_cheap(system):
         return max(decisions / 384, min(decisions / 40, 9_000))
-    return max(decisions / 30, 27 * math.sqrt(decisions))
+    dear = min(0.7 * decisions, 100 * math.sqrt(decisions)) * system.is_single
+    return max(decisions / 30, 27 * math.sqrt(decisions), dear)
 
 
 def learning_rate(width: int, updates: int) -> float:
