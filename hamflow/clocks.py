@@ -75,6 +75,9 @@ class TwoTailed(Uniform):
 
 def draw(clock: Clock, count: int, generator: Generator) -> Tensor:
     """`count` checked float64 durations from any clock."""
+    if type(clock) is Regular:
+        # It was checked when it was made.
+        return clock(count, generator)
     try:
         durations = torch.as_tensor(clock(count, generator), dtype=torch.float64)
     except TypeError as error:

@@ -20,6 +20,7 @@ from hamflow.errors import SettingError, require_count
 from hamflow.layouts import Layout
 
 MOST_LANES = 1_000_000
+ENDS = (keys.DONE, keys.TERMINATED, keys.TRUNCATED)
 
 
 @dataclass(frozen=True)
@@ -143,11 +144,7 @@ class TimedEnv(EnvBase):
         )
         self.reward_spec = Unbounded(scalar)
         self.full_done_spec = Composite(
-            {
-                key: Categorical(2, scalar, dtype=torch.bool)
-                for key in (keys.DONE, keys.TERMINATED, keys.TRUNCATED)
-            },
-            shape=[lanes],
+            {key: Categorical(2, scalar, dtype=torch.bool) for key in ENDS}, shape=[lanes]
         )
         if isinstance(self.actions, Box):
             shape = (lanes, self.actions.size)
@@ -168,15 +165,14 @@ class TimedEnv(EnvBase):
 
     def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
         # Among many lanes one ends at most steps, and TorchRL's reset takes as long as a step.
-        if not (done := tensordict.get(keys.DONE)).any():
+        if not (done := tensordict.get(keys.DONE)).numpy(force=True).any():
             return tensordict
-        names = [*self.observation_spec.keys(), *self.done_keys]
-        entries = {name: tensordict.get(name).masked_fill(done, 0) for name in names}
-        seen = tensordict.get(keys.OBSERVATION)
-        entries[keys.OBSERVATION] = torch.where(done, self._restart(done), seen)
-        return unchecked_tensordict(
-            dict(tensordict.items()) | entries, self.batch_size, tensordict.device
-        )
+        entries = dict(tensordict.items())
+        seen = torch.where(done, self._restart(done), entries[keys.OBSERVATION])
+        for name in {*self.observation_spec.keys(), *ENDS} - {keys.OBSERVATION}:
+            entries[name] = entries[name].masked_fill(done, 0)
+        entries[keys.OBSERVATION] = seen
+        return unchecked_tensordict(entries, self.batch_size, tensordict.device)
 
     def _restart(self, mask: Tensor) -> Tensor:
         mask = mask.reshape(-1).cpu()

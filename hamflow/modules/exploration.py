@@ -62,26 +62,31 @@ class Explorer(LanePolicy):
         self.model, self.random_share, self.noise = model, random_share, noise
         self.correlation_time, self.warmup = correlation_time, warmup
         self.least_grain = least_grain
+        self._causes: tuple[bytes, bytes, float] | None = None
         self._allocate(0)
 
     def _explore(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, actions = tensordict.get(keys.OBSERVATION), self.model.actions
         # Among a few dozen lanes, NumPy's small operations take a third of the time of torch's.
-        is_new = self._renew(tensordict.get(keys.DURATION).cpu().numpy()[:, 0])
-        best = self.model.act(observation).detach().cpu().numpy()
-        if isinstance(actions, Box):
-            action = self._continuous(best, actions, is_new[:, None])
-        else:
-            action = self._discrete(best, is_new)
-            # A held choice that stops being the best must not pass for it, nor the reverse.
-            is_best = action == best
-            is_new, self.was_best = is_new | (is_best != self.was_best), is_best
-        self.warmup = max(0, self.warmup - len(best))
+        last_hold = tensordict.get(keys.DURATION).numpy(force=True)[:, 0]
+        with torch.inference_mode():
+            is_new = self._renew(last_hold)
+            best = self.model.act(observation).numpy(force=True)
+            if isinstance(actions, Box):
+                action = self._continuous(best, actions, is_new[:, None])
+            else:
+                action = self._discrete(best, is_new)
+                # A held choice that stops being the best must not pass for it, nor the reverse.
+                is_best = action == best
+                is_new, self.was_best = is_new | (is_best != self.was_best), is_best
+        if self.warmup:
+            self.warmup = max(0, self.warmup - len(best))
         tensordict.set(keys.NEW_DRAW, torch.from_numpy(is_new[:, None]).to(observation.device))
         return tensordict.set(keys.ACTION, torch.from_numpy(action).to(observation.device))
 
     def _allocate(self, lanes: int) -> None:
-        self.level, self.left = np.linspace(0, 1, 2 * lanes + 1)[1::2], np.zeros(lanes)
+        """Decisions write into these arrays, since a module is slow to set an attribute."""
+        self.level, self.left = np.linspace(0, 1, 2 * lanes + 1)[1::2].copy(), np.zeros(lanes)
         self.uniform = self.model.actions.random(lanes, torch.Generator()).numpy()
         self.shift = np.zeros(self.uniform.shape)
         self.is_uniform, self.was_best = np.zeros(lanes, bool), np.zeros(lanes, bool)
@@ -90,30 +95,41 @@ class Explorer(LanePolicy):
         """Which lanes are due a new draw. Those decide whether it is a uniform action."""
         if len(self.level) != len(last_hold):
             self._allocate(len(last_hold))
+        level, left = self.level, self.left
+        left -= last_hold
         # An episode's first decision has no last hold.
-        begins, left = last_hold == 0, self.left - last_hold
+        begins = last_hold == 0
         is_new = begins | (left <= 0)
-        chance, span = torch.rand(2, len(left)).numpy()
-        self.level = (self.level + GOLDEN_STEP * begins) % 1
-        self.left = np.where(is_new, (1 + span) * self.correlation_time, left)
-        share = 1.0 if self.warmup else _uneven(self.random_share, self.level)
-        self.is_uniform = np.where(is_new, chance < share, self.is_uniform)
+        draws = torch.rand(2, len(left)).numpy()
+        level[begins] = (level[begins] + GOLDEN_STEP) % 1
+        np.copyto(left, (1 + draws[1]) * self.correlation_time, where=is_new)
+        share = 1.0 if self.warmup else _uneven(self.random_share, level)
+        np.copyto(self.is_uniform, draws[0] < share, where=is_new)
         return is_new
 
     def _discrete(self, best: np.ndarray, is_new: np.ndarray) -> np.ndarray:
-        self.uniform = np.where(is_new, self.model.actions.random(len(best)).numpy(), self.uniform)
+        np.copyto(self.uniform, self.model.actions.random(len(best)).numpy(), where=is_new)
         return np.where(self.is_uniform, self.uniform, best)
 
     def _continuous(self, best: np.ndarray, box: Box, is_new: np.ndarray) -> np.ndarray:
-        reach, grain = self.model.resolution()
-        reach = reach ** np.minimum(1, 0.5 + (1 - self.level[:, None]) / WIDE_LEVELS / 2)
-        knots = np.log([FINEST_GRAIN, max(grain, self.least_grain), 1])
-        size = np.exp(np.interp(self.level, [0, CALM_LEVELS, 1], knots))[:, None]
-        shift = size * (self.noise / 2) * np.subtract(box.high, box.low)
-        self.shift = np.where(is_new, shift * torch.randn(best.shape).numpy(), self.shift)
-        self.uniform = np.where(is_new, box.random(len(best)).numpy(), self.uniform)
+        (reach, size), (low, high) = self._widths(), np.array([box.low, box.high])
+        shift = size * (self.noise / 2) * (high - low)
+        np.copyto(self.shift, shift * torch.randn(*best.shape).numpy(), where=is_new)
+        np.copyto(self.uniform, box.random(len(best)).numpy(), where=is_new)
         shift = reach * np.where(self.is_uniform[:, None], self.uniform - best, self.shift)
-        return (best + shift).clip(box.low, box.high).astype(np.float32)
+        return np.minimum(np.maximum(best + shift, low), high).astype(np.float32)
+
+    def _widths(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each lane's share of the actions' range, and its noise as a share of the wildest.
+
+        They change only when an episode begins or the model has learned."""
+        reach, grain = self.model.resolution()
+        level, grain = self.level[:, None], max(grain, self.least_grain)
+        if (causes := (level.tobytes(), reach.tobytes(), grain)) != self._causes:
+            reach = reach ** np.minimum(1, 0.5 + (1 - level) / WIDE_LEVELS / 2)
+            size = np.exp(np.interp(level, [0, CALM_LEVELS, 1], np.log([FINEST_GRAIN, grain, 1])))
+            self._causes, self._known_widths = causes, (reach, size)
+        return self._known_widths
 
 
 def _uneven(mean: float, level: np.ndarray) -> np.ndarray:

@@ -50,3 +50,17 @@ def test_picard_keeps_a_draw_for_one_to_two_correlation_times_and_marks_the_next
 def test_picard_explores_finely_in_some_episodes_and_wildly_in_others():
     sizes = noise_of(0.05, 39)[0].square().mean((1, 2)).sqrt() / 5
     assert sizes.quantile(0.05) < 0.03 and sizes.quantile(0.95) > 0.45
+
+
+def test_picards_noise_narrows_within_an_episode_as_soon_as_the_reach_does():
+    env = hamflow.make("lq", lanes=500)
+    agent = new_agent("picard", env, correlation_time=0.0, random_share=0.0)
+    explorer, state = agent.settings.explorer(agent.model), env.reset()
+    state["duration"] += 0.1
+
+    def usual_noise():
+        return (explorer(state)["action"] - agent.act(state["observation"])).abs().median()
+
+    before = usual_noise()
+    agent.model.rate_network.module.reach.fill_(0.01)
+    assert usual_noise() < before / 20

@@ -16,12 +16,20 @@ class Slots(NamedTuple):
     """Some of the `width` environments of a batch, whose slot 0 is the lane `first`."""
 
     chosen: np.ndarray
+    """In ascending order."""
     width: int
     first: int
 
     @property
-    def lanes(self) -> np.ndarray:
+    def lanes(self) -> np.ndarray | slice:
+        """Their index among all lanes. Where it can be a slice, that is several times faster."""
+        if len(self.chosen) == self.width:
+            return slice(self.first, self.first + self.width)
         return self.first + self.chosen
+
+    def of(self, batch: np.ndarray) -> np.ndarray:
+        """Their rows of `batch`."""
+        return batch if len(self.chosen) == self.width else batch.take(self.chosen, 0)
 
 
 type Rows = int | Slots
@@ -59,18 +67,17 @@ class Results:
                 self._add_info(rows, key, info)
 
     def add_observation(self, parts: list[np.ndarray], rows: Rows, observation: Any) -> None:
-        lanes = rows.lanes if isinstance(rows, Slots) else rows
         for entry, part in zip(self.layout.entries, parts, strict=True):
             try:
                 # Reshaping refuses what assigning would broadcast.
                 if isinstance(rows, Slots):
-                    part[lanes] = _batched(entry, rows, observation)
+                    part[rows.lanes] = _batched(entry, rows, observation)
                 else:
-                    part[lanes] = np.asarray(entry.pick(observation)).reshape(entry.shape)
+                    part[rows] = np.asarray(entry.pick(observation)).reshape(entry.shape)
             except (LookupError, TypeError, ValueError) as error:
                 raise SettingError(
-                    f"{self._where(np.min(lanes))} did not give {entry.name} as numbers of shape"
-                    f" {entry.shape} ({error!r}). Make observations match observation_space."
+                    f"{self._where(_first_lane(rows))} did not give {entry.name} as numbers of"
+                    f" shape {entry.shape} ({error!r}). Make observations match observation_space."
                 ) from error
 
     def vectors(self, parts: list[np.ndarray], lanes: np.ndarray | bool = True) -> np.ndarray:
@@ -122,12 +129,16 @@ class Results:
     def _column(self, rows: Slots, name: str, value: Any) -> np.ndarray:
         try:
             array = np.asarray(value, np.float64)
-            return array.reshape(rows.width)[rows.chosen] if array.ndim else array
+            return rows.of(array.reshape(rows.width)) if array.ndim else array
         except (TypeError, ValueError) as error:
             raise SettingError(
-                f"{self._where(rows.lanes[0])} reported {name} = {value!r}. Report a single number"
-                f" for each of the {rows.width} environments."
+                f"{self._where(_first_lane(rows))} reported {name} = {value!r}. Report a single"
+                f" number for each of the {rows.width} environments."
             ) from error
+
+
+def _first_lane(rows: Rows) -> int:
+    return rows.first + int(rows.chosen[0]) if isinstance(rows, Slots) else rows
 
 
 def _batched(entry: Entry, rows: Slots, observation: Any) -> np.ndarray:
@@ -138,7 +149,7 @@ def _batched(entry: Entry, rows: Slots, observation: Any) -> np.ndarray:
     array = np.asarray(entry.pick(observation))
     if array.shape[:1] != (rows.width,):
         raise ValueError(f"a batch of {rows.width} has the shape {array.shape}")
-    return array.reshape(rows.width, *entry.shape)[rows.chosen]
+    return rows.of(array.reshape(rows.width, *entry.shape))
 
 
 def _are_numbers(rows: Rows, value: Any) -> bool:

@@ -85,15 +85,15 @@ class OwnSimulator(Simulator):
                 " environment. Call reset before step."
             )
         observation, midpoint, figures = self._lanes.step(self._control(action))
-        self.has_cost = self.has_cost or bool(figures[:, -3].any())
-        *numbers, cost, _, terminated, truncated = torch.from_numpy(figures).unbind(1)
+        *numbers, cost, has_cost, terminated, truncated = figures.T
+        self.has_cost = self.has_cost or bool(has_cost.any())
         return Hold(
             observation=torch.from_numpy(observation),
             midpoint=torch.from_numpy(midpoint),
-            terminated=terminated.bool(),
-            truncated=truncated.bool(),
-            cost=cost if self.has_cost else None,
-            **dict(zip(FIGURES, numbers, strict=True)),
+            terminated=torch.from_numpy(terminated != 0),
+            truncated=torch.from_numpy(truncated != 0),
+            cost=torch.from_numpy(cost) if self.has_cost else None,
+            **dict(zip(FIGURES, map(torch.from_numpy, numbers), strict=True)),
         )
 
     def claim(self) -> None:

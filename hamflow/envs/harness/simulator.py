@@ -108,8 +108,9 @@ class Harnessed(Simulator):
 
     def _call(self, method: Callable[..., tuple[Tensor, ...]], *rows: Any) -> list[Tensor]:
         """The harness is part of the model, and goes with that to a GPU."""
-        device = self.harness.share.device
-        return [x.cpu() for x in method(*(x if x is None else x.to(device) for x in rows))]
+        if (share := self.harness.share).is_cpu:
+            return list(method(*rows))
+        return [x.cpu() for x in method(*(x if x is None else x.to(share.device) for x in rows))]
 
     def _charged(self, hold: Hold) -> Hold:
         if hold.cost is None and self.shows_cost:
