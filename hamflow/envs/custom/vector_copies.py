@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -70,6 +71,8 @@ class VectorCopies(Copies):
                 own = np.where(mask, seed_of[index], seed_of[index, 0]).tolist()
                 seed = own[0] if self._is_native else own
                 self._fresh[index], self._idle_seed = None, own[0]
+                if isinstance(base := env.unwrapped, AsyncVectorEnv):
+                    _seed_workers(base, own)
                 yield slots, first_observation(env.reset, seed=seed)
                 continue
             if fresh := self._fresh[index]:
@@ -164,6 +167,13 @@ def no_second_batch(env: VectorEnv, cause: Exception | str) -> SettingError:
         f" none could be made ({cause}). Pass a function that builds a new one at every call, or"
         " lanes=1 to use one of its environments as the only instance."
     )
+
+
+def _seed_workers(env: AsyncVectorEnv, seeds: list[int]) -> None:
+    """Seed NumPy's global generator in each. Forks would all draw their parent's next numbers."""
+    # A worker calls only attributes of its environment. One of ours would have it import torch.
+    env.set_attr("_seed_numpy", [partial(np.random.seed, seed) for seed in seeds])
+    env.call("_seed_numpy")
 
 
 def _before_the_reset(slots: Slots, step: Step, ended: np.ndarray) -> Iterator[tuple[Rows, Step]]:

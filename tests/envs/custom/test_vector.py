@@ -1,5 +1,6 @@
 import multiprocessing
 import threading
+from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
 
@@ -205,3 +206,17 @@ def test_a_batch_takes_a_dictionary_of_actions():
         for each in (SyncVectorEnv([Geared] * 3), Geared)
     )
     assert batched.integrated_returns == pytest.approx(plain.integrated_returns)
+
+
+def test_workers_that_draw_from_numpys_global_generator_follow_seeds_of_their_own(plant):
+    noisy = plant(observe=lambda env: np.random.rand(1))
+    make_env = partial(AsyncVectorEnv, [noisy] * 2, context="fork")
+    env = hamflow.from_gymnasium(make_env, reward_is="rate")
+
+    def seen(seed):
+        with closing(env.spawn(2, seed)) as lanes:
+            return lanes.rollout(3)["observation"]
+
+    first, other = seen(0), seen(1)
+    assert torch.cat([first, other]).unique().numel() == 12
+    assert torch.equal(first, seen(0))
