@@ -23,13 +23,17 @@ def starting_settings(
     """The `given` settings over the task's. A task refines its own preset, and yields to others."""
     origin, departures = env.origin, kind.departures
     presets = {name: each | departures.get(name, {}) for name, each in kind.presets(env).items()}
+    defaults = dict(origin.defaults)
+    if given.get("action_rate_limit") is not None:
+        # Its networks see the time since the last decision, which belongs to no one part.
+        defaults.pop("parts", None)
     if preset not in (None, origin.preset):
         require_known("preset", preset, presets)
-        return origin.defaults | presets[preset] | given
+        return defaults | presets[preset] | given
     is_users = env.simulator.most_lanes and preset is None
     usual = kind.for_users() | departures.get("users", {}) if is_users else {}
     tuned = origin.tuned.get(name_of(kind), {})
-    return usual | presets.get(origin.preset or "", {}) | origin.defaults | tuned | given
+    return usual | presets.get(origin.preset or "", {}) | defaults | tuned | given
 
 
 def continued_settings(earlier: Agent, given: dict[str, Any]) -> dict[str, Any]:

@@ -61,7 +61,15 @@ def backtest(agent: Any, env: TimedEnv, period: str = "test", seed: int = 0) -> 
                 f"The test period begins at {begins}, but the agent was trained on these assets up"
                 f" to {trained['last_time']}. Pass later prices, or a larger train_share."
             )
-    return trade_through(lambda observation, bar: agent.act(observation), env, period, seed)
+    controller, last_bar = agent.controller(), None
+
+    def policy(observation: np.ndarray, bar: int) -> np.ndarray:
+        nonlocal last_bar
+        dt = None if last_bar is None else float(history.time[bar] - history.time[last_bar])
+        last_bar = bar
+        return controller(observation, dt)
+
+    return trade_through(policy, env, period, seed)
 
 
 def trader(env: TimedEnv) -> TradingSimulator:

@@ -13,6 +13,7 @@ from hamflow.agents.guides import StartFrom
 from hamflow.algorithms import Settings, System
 from hamflow.envs import TimedEnv
 from hamflow.envs.harness import Plan
+from hamflow.errors import SettingError
 from hamflow.evaluation.pricing import first_price
 from hamflow.evaluation.trial import Measurement
 from hamflow.layouts import Layout
@@ -102,6 +103,12 @@ def planned(
 ) -> Plan | None:
     """The harness that `asked` calls for, or that the networks of an `earlier` agent expect."""
     if earlier is None:
+        if asked.parts > 1 and (asked.action_rate_limit or asked.cost_limit is not None):
+            raise SettingError(
+                f"parts is {asked.parts}, but action_rate_limit and cost_limit each give the"
+                " networks an input that belongs to no one part. Pass parts=1, or leave the limit"
+                " out."
+            )
         return asked.plan(*spaces, hold, is_guided=is_guided)
     plan = earlier.system.plan
     return plan and dataclasses.replace(plan, layout=spaces[0], actions=spaces[1])

@@ -1,3 +1,4 @@
+import itertools
 import json
 import runpy
 from pathlib import Path
@@ -127,3 +128,17 @@ def test_a_price_file_through_the_recipe_and_the_commands(tmp_path, monkeypatch,
 def test_a_bad_option_gets_its_cause(options, cause):
     with pytest.raises(SettingError, match=cause):
         hamflow.make("trading", prices=walk(), **options)
+
+
+def test_a_rate_limit_takes_one_network_for_all_assets_and_binds_the_backtest(tiny, monkeypatch):
+    env = hamflow.make("trading", prices=walk(), clock=clocks.Regular(60.0))
+    agent = hamflow.train("picard", env, action_rate_limit=1e-4, **tiny)
+    assert agent.settings.parts == 1
+    # It sells at the first decision, and then wants to buy as fast as it may.
+    wishes = itertools.chain([-0.1], itertools.repeat(1.0))
+    monkeypatch.setattr(agent.model, "act", lambda _: torch.full((1, 2), next(wishes)))
+    result = hamflow.backtest(agent, env)
+    trades = np.diff(result.positions[:4], axis=0) / 0.25
+    assert trades[:, 0] == pytest.approx([-0.1, -0.094, -0.088], abs=0.01)
+    with pytest.raises(SettingError, match="action_rate_limit"):
+        hamflow.train("picard", env, action_rate_limit=1e-4, parts=2, **tiny)
