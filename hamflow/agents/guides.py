@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hamflow.actions import Box
+from hamflow.actions import ActionSet, Box
 from hamflow.agents import inputs
 from hamflow.envs.harness import Plan
 from hamflow.errors import SettingError
+from hamflow.layouts import Layout
 
 StartFrom = Callable[[], Callable[[Any], Any]]
 """Returns a new controller: a function of one observation, which may also have `reset()`."""
@@ -35,17 +36,14 @@ class Guides:
 
     def __call__(self, observation: Tensor, restarted: Tensor | None = None) -> Tensor:
         """The actions of all lanes. With `restarted`, only those lanes decide, and afresh."""
-        # A copy, because a controller may keep an observation or write into it.
-        rows, plan = observation.numpy().copy(), self._plan
+        rows, plan = observation.numpy(), self._plan
         self._actions = np.resize(self._actions, (len(rows), plan.actions.size))
         lanes = range(len(rows)) if restarted is None else restarted.nonzero()[:, 0].tolist()
         for lane in lanes:
             if restarted is not None:
                 self._controllers[lane] = new_controller(self._start_from)
-            # A controller may plan by gradients.
-            with torch.enable_grad():
-                chosen = self._controllers[lane](inputs.as_given(plan.layout, rows[lane]))
-            self._actions[lane] = inputs.one_action(plan.actions, chosen)
+            controller = self._controllers[lane]
+            self._actions[lane] = action_of(controller, rows[lane], plan.layout, plan.actions)
         if len({id(self._controllers[lane]) for lane in lanes}) < len(lanes):
             _require_stateless(self._controllers[lanes[0]])
         return torch.from_numpy(self._actions.clip(*self._bounds))
@@ -56,14 +54,27 @@ def guides_of(start_from: StartFrom | None, plan: Plan) -> Callable[[], Guides] 
     return partial(Guides, start_from, plan) if plan.offsets else None
 
 
-def new_controller(start_from: StartFrom) -> Callable[[Any], Any]:
+def action_of(
+    controller: Callable[[Any], Any], row: np.ndarray, layout: Layout, actions: ActionSet
+) -> np.ndarray:
+    """What a user's controller does at one observation. Both are rows, as networks have them."""
+    # A copy, because a controller may keep an observation or write into it.
+    observation = inputs.as_given(layout, row.copy())
+    # A controller may plan by gradients.
+    with torch.enable_grad():
+        chosen = controller(observation)
+    return inputs.one_action(actions, chosen)
+
+
+def new_controller(make: StartFrom, name: str = "start_from", also: tuple[type, ...] = ()) -> Any:
+    """What `make` returns, which has to be a controller or one of `also`. Errors call it `name`."""
     remedy = "Pass a function without arguments that returns a new controller, such as its class."
     try:
-        controller = start_from()
+        controller = make()
     except TypeError as error:
-        raise SettingError(f"start_from() failed ({error}). {remedy}") from error
-    if not callable(controller):
-        raise SettingError(f"start_from() returned {controller!r}. {remedy}")
+        raise SettingError(f"{name}() failed ({error}). {remedy}") from error
+    if not (callable(controller) or isinstance(controller, also)):
+        raise SettingError(f"{name}() returned {controller!r}. {remedy}")
     if has_state(controller):
         owner(controller).reset()
     return controller

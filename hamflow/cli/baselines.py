@@ -3,7 +3,6 @@
 from typing import Any
 
 import hamflow
-from hamflow.errors import SettingError
 
 
 def baseline_of(agent: "hamflow.Agent", name: str | None, *, or_rival: bool) -> tuple[Any, str]:
@@ -16,12 +15,5 @@ def baseline_of(agent: "hamflow.Agent", name: str | None, *, or_rival: bool) -> 
     if name is None:
         held = agent.verdict.constant_action if or_rival and agent.verdict else None
         return None if held is None else lambda observation: held, "best constant action"
-    make = named_object(name)
-    remedy = "Name a function without arguments that returns a controller, or a controller's class."
-    try:
-        controller = make()
-    except TypeError as error:
-        raise SettingError(f"Cannot call the baseline {name} ({error}). {remedy}") from error
-    if not callable(controller) and not isinstance(controller, hamflow.Agent):
-        raise SettingError(f"The baseline {name} returned {controller!r}. {remedy}")
+    controller = new_controller(named_object(name), f"The baseline {name}", also=(hamflow.Agent,))
     return controller, name.rpartition(":")[2]

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from hamflow.actions import ActionSet, Box
-from hamflow.agents import inputs
 from hamflow.agents.agent import ROWS_AT_ONCE
-from hamflow.agents.guides import has_state, owner
+from hamflow.agents.guides import action_of, has_state, owner
 from hamflow.envs import TimedEnv
 from hamflow.evaluation.rollouts import Act, Actor
 from hamflow.modules.model import Model
@@ -66,15 +65,11 @@ def of_controller(controller: Controller, env: TimedEnv, *, copied: bool) -> Act
             held = np.zeros(len(episodes), np.int64)
 
         def act(observation: Tensor, running: np.ndarray) -> Tensor:
-            # A copy, because a controller may keep an observation or write into it.
-            rows = observation.numpy().copy()
+            rows = observation.numpy()
             for lane in np.flatnonzero(running).tolist():
                 if lane not in controllers:
                     controllers[lane] = begun()
-                # A controller may plan by gradients.
-                with torch.enable_grad():
-                    chosen = controllers[lane](inputs.as_given(env.layout, rows[lane]))
-                held[lane] = inputs.one_action(actions, chosen)
+                held[lane] = action_of(controllers[lane], rows[lane], env.layout, actions)
             return torch.tensor(held)
 
         return act
