@@ -30,11 +30,16 @@ def check_env(env: str, **options: Any) -> int:
     return int(problems > 0)
 
 
-def check_log(log: str, **options: Any) -> None:
-    """Read a log as training would, and report its rows, episodes and durations."""
+def check_log(log: list[str], **options: Any) -> int:
+    """Read a log as training would. Report its ranges, outliers, gaps and variety of actions."""
     from hamflow.tables.log_reader import read_with
 
-    print(read_with(log, options | {"quiet": True}))
+    refuses = options.get("outliers", "refuse") == "refuse"
+    read = read_with(log, options | {"quiet": True} | ({"outliers": "drop"} if refuses else {}))
+    print(read.report())
+    if refuses and read.faults:
+        print("Training refuses those outliers and jumps. Correct them, or pass --outliers.")
+    return int(refuses and read.faults > 0)
 
 
 def evaluate(

@@ -60,7 +60,8 @@ def parse(arguments: list[str]) -> Callable[[], int | None]:
     _reading_flags(flag)
 
     flag = command("check-log", commands.check_log, argument_default=argparse.SUPPRESS)
-    flag("log", metavar="FILE", help="CSV or Parquet")
+    flag("log", nargs="+", metavar="FILE", help="CSV, Parquet, Excel or zip; several are joined")
+    flag("--dt", type=float, help="in place of --time, the duration of every row")
     flag("--reward-is", choices=["rate", "amount"], help="per unit of time, or until the next row")
     _log_flags(flag)
 
@@ -149,7 +150,7 @@ def _with_several_values(flag: Callable[..., Any], name: str, **options: Any) ->
 
 def _training_flags(flag: Callable[..., Any]) -> None:
     flag("--env", help="a task such as pendulum or cheetah-run, or module:function")
-    flag("--log", metavar="FILE", help="in place of --env, a CSV or Parquet log")
+    flag("--log", nargs="+", metavar="FILE", help="in place of --env, a log's files")
     flag("--discount-rate", type=float, help="per unit of time")
     flag("--preset", help="robot or paper")
     flag("--config", metavar="FILE", help="a TOML file of settings; flags win")
@@ -181,7 +182,7 @@ def _place_flags(flag: Callable[..., Any]) -> None:
 
 def _reading_flags(flag: Callable[..., Any]) -> None:
     flag("--reward-is", choices=["rate", "amount"], help="per unit of time, or what a step earned")
-    flag("--dt", type=float, help='the duration of steps without info["dt"]')
+    flag("--dt", type=float, help='the duration of steps without info["dt"], or of rows')
     flag("--episode-duration", type=float, metavar="T", help="cut episodes at this time")
 
 
@@ -190,9 +191,15 @@ def _log_flags(flag: Callable[..., Any]) -> None:
     flag("--time", **several, help="of a log or of prices: dates or numbers")
     flag("--observation", **several, help="of a log: what the agent sees")
     flag("--action", **several, help="of a log: what was done")
-    flag("--reward", metavar="COLUMN", help="of a log: what was earned until the next row")
+    flag("--reward", metavar="COLUMN", help="of a log: what was earned; or --reward='-level**2'")
     flag("--episode", metavar="COLUMN", help="of a log: names the run or the machine")
     flag("--terminated", metavar="COLUMN", help="of a log: 1 where the process ended for good")
+    flag("--terminated-by", choices=["state", "action"], help="what that row's flag is about")
+    flag("--truncated", metavar="COLUMN", help="of a log: 1 in the last row before a cut")
+    flag("--next-observation", **several, help="of a log: what was seen after the action")
+    flag("--tag", metavar="COLUMN", help="of a log in long form: names what was read")
+    flag("--value", metavar="COLUMN", help="of a log in long form: the readings")
+    flag("--outliers", choices=["refuse", "drop", "keep"], help="of a log or of prices")
     flag("--longest-gap", type=float, metavar="T", help="a longer wait ends an episode")
     for side in ("--action-low", "--action-high"):
         flag(side, type=float, nargs="+", metavar="X", help="by default as far as the log goes")
@@ -202,4 +209,4 @@ def _log_flags(flag: Callable[..., Any]) -> None:
     flag("--date-format", metavar="CODES", help="strptime's, for unusual dates")
     flag("--timezone", metavar="ZONE", help="of dates without one, such as Europe/Paris")
     flag("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
-    flag("--encoding", metavar="NAME", help="by default UTF-8")
+    flag("--encoding", metavar="NAME", help="unless UTF-8, UTF-16 or Windows-1252")

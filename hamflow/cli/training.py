@@ -13,10 +13,10 @@ from hamflow.cli.commands import CODE, own_code
 from hamflow.cli.settings import parse_settings, settings_parser
 from hamflow.errors import SettingError
 
-OF_ONE_LOG = ("action_low", "action_high", "longest_gap")
+OF_ONE_LOG = ("action_low", "action_high", "longest_gap", "outliers")
 """The options that a newer log does not take over, because they may follow from the rows."""
 OF_TRAINING = ("networks", "start_from")
-LISTS = ("time", "observation", "action", "assets", "action_low", "action_high")
+LISTS = ("time", "observation", "action", "next_observation", "assets", "action_low", "action_high")
 """The options whose one value is a list."""
 
 

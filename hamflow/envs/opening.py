@@ -22,6 +22,7 @@ TASK_OPTIONS = (
     *("episode_duration", "states", "horizon", "step", "noise", "noise_kind"),
     *("prices", "train_share", "cost", "limit", "most_trade", "signal", "market_seed", "assets"),
     *("time", "time_unit", "day_first", "date_format", "timezone", "decimal", "encoding"),
+    "outliers",
 )
 OWN_OPTIONS = ("episode_duration", "horizon", "reward_is", "dt", "processes")
 """The arguments of `make` and of `from_gymnasium` that `hamflow.train` passes on."""

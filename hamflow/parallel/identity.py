@@ -86,6 +86,8 @@ def _system(env: TimedEnv) -> Any:
 
 def contents(name: str, value: Any) -> int:
     """A checksum of the data behind an argument: a file's bytes, or the values that code reads."""
+    if name == "log" and isinstance(value, list | tuple):
+        return zlib.crc32(repr([contents(name, each) for each in value]).encode())
     if name in ("log", "prices") and isinstance(value, str | Path):
         with suppress(OSError), Path(value).expanduser().open("rb") as file:
             return zlib.crc32(hashlib.file_digest(file, "sha256").digest())

@@ -8,6 +8,7 @@ from hamflow.tables.table import MISSING, Table
 
 _OTHER_MARK = {".": ",", ",": "."}
 _NOTHING = ("", ".", "nan", "na", "n/a", "#n/a", "null", "none")
+_FLAGS = {"true": "1", "false": "0", "yes": "1", "no": "0", "on": "1", "off": "0"}
 
 
 def numbers(table: Table, column: str, *, or_missing: bool = False) -> np.ndarray:
@@ -15,11 +16,8 @@ def numbers(table: Table, column: str, *, or_missing: bool = False) -> np.ndarra
     cells = table.frame[column]
     if not is_numeric_dtype(cells):
         cells = _from_text(table, column)
-    values = (
-        cells.to_numpy()
-        if isinstance(cells.dtype, np.dtype)
-        else cells.to_numpy(float, na_value=np.nan)
-    )
+    is_plain = isinstance(cells.dtype, np.dtype) or not cells.hasnans
+    values = cells.to_numpy() if is_plain else cells.to_numpy(float, na_value=np.nan)
     # Two passes that copy nothing. Networks compute in float32.
     if not -1e30 < values.min() <= values.max() < 1e30:
         table.require(~np.isnan(values) | or_missing, column, MISSING)
@@ -29,7 +27,7 @@ def numbers(table: Table, column: str, *, or_missing: bool = False) -> np.ndarra
 
 def decimal_mark(cells: pd.Series) -> str | None:
     """The mark that more of the texts can only be read with, if they tell."""
-    text = _tidy(cells)
+    text = _tidy(cells).str.removesuffix("%").str.rstrip()
     point, comma = (int(_is_number(text, mark).sum()) for mark in ".,")
     return None if point == comma else "." if point > comma else ","
 
@@ -51,6 +49,11 @@ def _from_text(table: Table, column: str) -> pd.Series:
         cells.map(lambda cell: isinstance(cell, int | float)) if cells.dtype == object else False
     )
     text = _tidy(cells.mask(is_read, "0") if cells.dtype == object else cells)
+    if text.str.fullmatch(r"\d{16,19}").all() and cells.dtype != object:
+        # A float would round them.
+        return text.astype(np.uint64)
+    is_percent = text.str.endswith("%")
+    text = text.str.removesuffix("%").str.rstrip()
     mark = table.decimal or decimal_mark(text)
     if mark is None:
         is_clear = ~(text.str.contains(",", regex=False) & _is_number(text, "."))
@@ -65,7 +68,11 @@ def _from_text(table: Table, column: str) -> pd.Series:
     table.require((_is_number(text, mark) | is_missing).to_numpy(), column, fault)
     plain = text.str.replace(f"[{_OTHER_MARK[mark]} ']", "", regex=True).str.replace(mark, ".")
     values = plain.mask(is_missing).astype(float)
-    return values.mask(is_read, cells).astype(float) if cells.dtype == object else values
+    values = values.mask(is_read, cells).astype(float) if cells.dtype == object else values
+    if is_percent.any():
+        fault = "has no % sign, but others in its column do. Write them all in one way."
+        table.require((is_percent | ~(values.abs() > 1)).to_numpy(), column, fault)
+    return values.mask(is_percent, values / 100)
 
 
 def _tidy(cells: pd.Series) -> pd.Series:
@@ -73,7 +80,7 @@ def _tidy(cells: pd.Series) -> pd.Series:
     text = text.str.replace("−", "-").str.replace(r"^(-?)[$€£¥] ?| ?[$€£¥]$", r"\1", regex=True)
     # Accountants put a negative number in brackets, or its sign last.
     text = text.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True)
-    return text.replace({"true": "1", "false": "0"})
+    return text.replace(_FLAGS)
 
 
 def _is_number(text: pd.Series, mark: str) -> pd.Series:

@@ -6,14 +6,19 @@ from itertools import permutations
 import numpy as np
 
 from hamflow.errors import SettingError
+from hamflow.tables.table import NoColumnError, Table
 
 TIMES = ("datetime", "timestamp", "date", "time", "datum", "zeit", "ts", "t")
 LIKELY = (*TIMES, "date_time", "close", "adj close", "last", "price")
 """Names by which the header row is found."""
 INDEX = "__index_level_0__"
 """What Parquet calls a data frame's unnamed index."""
-_NOT_ASSETS = {"open", "high", "low", "bid", "ask", "volume", "vol", "qty", "size", "symbol"}
-_COUNTERS = r"|unnamed: ?\d+|id|index|level_0|no\.?|#|" + INDEX
+_QUOTES = {"open", "high", "low", "bid", "ask"}
+_NOT_ASSETS = {"volume", "vol", "qty", "size", "symbol"}
+_OF_A_CLOSE = {"adj", "adjusted", "price", "last", "value", "usd", "eur", "gbp", "jpy", "chf"}
+_NOT_PRICES = (
+    r"|unnamed: ?\d+|id|level_0|no\.?|#|dividends?|(stock )?splits?|capital gains|" + INDEX
+)
 
 
 def time_columns(header: list[str]) -> list[str]:
@@ -34,6 +39,8 @@ def closing_columns(header: list[str]) -> list[str]:
         if "close" in _words(name)
         and not {*TIMES[:4], "prev", "previous", "bid", "ask"} & {*_words(name)}
     ]
+    if len(closes) == 1 and _is_a_company(closes[0], header):
+        closes = []
     adjusted = [name for name in closes if {"adj", "adjusted"} & {*_words(name)}]
     is_quoted, is_bars = _named(header, "bid"), _named(header, "o") and _named(header, "h")
     others = [*_named(header, "last"), *_named(header, "price")]
@@ -43,13 +50,27 @@ def closing_columns(header: list[str]) -> list[str]:
 
 def other_columns(header: list[str], time: list[str]) -> list[str]:
     """All but the time and any row counter, unless their names show that they are no assets."""
-    others = [x for x in header if x not in time and not re.fullmatch(_COUNTERS, x.casefold())]
-    if not others or any(_NOT_ASSETS.intersection(_words(name)) for name in others):
-        raise SettingError(
+    others = [x for x in header if x not in time and not re.fullmatch(_NOT_PRICES, x.casefold())]
+    # One such name among others is a ticker, as LOW is.
+    quotes = [name for name in others if _QUOTES.intersection(_words(name))]
+    if len(quotes) >= min(2, len(others)) or any(_NOT_ASSETS & {*_words(x)} for x in others):
+        raise NoColumnError(
             f"The table has no closing price among its columns {header[:20]}. Name the columns of"
             " prices in assets."
         )
     return others
+
+
+def without_counters(table: Table, assets: list[str]) -> list[str]:
+    """A column named "index" is an asset, unless it counts the rows."""
+
+    def counts(name: str) -> bool:
+        cells = table.frame[name]
+        is_whole = cells.dtype.kind in "iuf" and (cells % 1 == 0).all()
+        is_sorted = cells.is_monotonic_increasing or cells.is_monotonic_decreasing
+        return is_whole and is_sorted and (cells.min() <= 1 or cells.diff().abs().median() == 1)
+
+    return [x for x in assets if x.casefold() != "index" or not counts(x)] or assets
 
 
 def symbol_columns(header: list[str]) -> list[str]:
@@ -72,6 +93,13 @@ def require_distinct(assets: list[str], price: np.ndarray) -> None:
                 f"{assets[upper]!r} stays just above {assets[lower]!r}, as the high and the low of"
                 " one asset do. Name each asset's closing price in assets."
             )
+
+
+def _is_a_company(name: str, header: list[str]) -> bool:
+    """Whether a name such as Close Brothers stands among others that are no parts of a bar."""
+    first, *rest = _words(name)
+    is_bar = any((_QUOTES | _NOT_ASSETS) & {*_words(each)} for each in header)
+    return first == "close" and bool({*rest} - _OF_A_CLOSE) and not is_bar
 
 
 def _words(name: str) -> list[str]:

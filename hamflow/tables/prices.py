@@ -2,17 +2,20 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from hamflow.errors import SettingError
+from hamflow.errors import SettingError, require_known
 from hamflow.tables import numbers, price_columns
-from hamflow.tables.log_reader import Names, names
-from hamflow.tables.opening import TableLike, open_table, path_of
+from hamflow.tables.formats.opening import TableLike, open_tables, path_of
+from hamflow.tables.formats.request import Request
+from hamflow.tables.table import Names, NoColumnError, Table, names
 from hamflow.tables.times import read_times, time_column
 
 MOST_ASSETS = 64
+LEAST_SPLIT, FAR_MOVE = 1.4, 15
+"""A split moves a price by this factor, and this many times as far as nine moves in ten."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,41 +51,53 @@ def read_prices(
     date_format: str | None = None,
     timezone: str | None = None,
     decimal: str | None = None,
-    encoding: str = "utf-8-sig",
+    encoding: str | None = None,
+    outliers: Literal["refuse", "keep"] = "refuse",
 ) -> Prices:
     """Read prices for the `trading` task, oldest or newest first.
 
     `time` is by default the column with a usual name, or else a first one of dates. `assets` are
     the columns of prices: by default the closing prices or, in a table without any, all the other
-    columns. The other arguments are those of `read_log`.
+    columns. A move that looks like a split or a wrong price is refused, unless `outliers` is
+    "keep". The other arguments are those of `read_log`.
     """
     options = {name: value for name, value in locals().items() if name != "source"}
+    require_known("outliers of prices", outliers, ("refuse", "keep"))
     given = {
         role: options[role] is not None and names(role, options[role])
         for role in ("time", "assets")
     }
-    chosen: dict[str, list[str]] = {}
-    guessed: list[str] = []
+    choices: list[tuple[dict[str, list[str]], list[str]]] = []
 
     def choose(header: list[str]) -> list[str]:
         if not given["assets"] and re.match(r"\s*\d+[-/.:]\d|\s*\d+\s*$", header[0]):
-            raise SettingError(
+            raise NoColumnError(
                 f"The table begins with {header[:5]}, which is data. Add a header row that names"
                 " its columns."
             )
         header = [name.strip() for name in header]
-        chosen["time"] = given["time"] or price_columns.time_columns(header)
-        guessed.extend([] if chosen["time"] else ["time"])
-        chosen["time"] = chosen["time"] or header[:1]
-        chosen["assets"] = given["assets"] or price_columns.closing_columns(header)
-        guessed.extend([] if chosen["assets"] else ["assets"])
-        chosen["assets"] = chosen["assets"] or price_columns.other_columns(header, chosen["time"])
-        if len(chosen["assets"]) > MOST_ASSETS:
+        times = given["time"] or price_columns.time_columns(header)
+        prices = given["assets"] or price_columns.closing_columns(header)
+        guessed = ["time"] * (not times) + ["assets"] * (not prices)
+        times = times or header[:1]
+        prices = prices or price_columns.other_columns(header, times)
+        if len(prices) > MOST_ASSETS:
             raise SettingError(f"There are over {MOST_ASSETS} assets. Name some of them in assets.")
-        return [*chosen["time"], *chosen["assets"], *price_columns.symbol_columns(header)]
+        choices.append(({"time": times, "assets": prices}, guessed))
+        return [*times, *prices, *price_columns.symbol_columns(header)]
 
     likely = [*(given["time"] or []), *(given["assets"] or [])] or price_columns.LIKELY
-    table = open_table(source, likely, choose, decimal, encoding)
+    tables = open_tables(source, Request(likely, choose, decimal, encoding))
+    # A sheet of notes beside the prices has no column that is named as a time.
+    table, *others = [x for x in tables if price_columns.time_columns(list(x.frame))] or tables
+    if others:
+        raise SettingError(
+            f"Both {table.origin} and {others[0].origin} may hold the prices. Pass one table, with"
+            " a column for each asset."
+        )
+    chosen, guessed = next(x for x in choices if {*x[0]["time"], *x[0]["assets"]} <= {*table.frame})
+    if "assets" in guessed:
+        chosen["assets"] = price_columns.without_counters(table, chosen["assets"])
     for name in price_columns.symbol_columns(list(table.frame)):
         fault = "is a second asset. Give each its own column, or pass the rows of one."
         table.require((table.filled(name) == table.frame[name].iloc[0]).to_numpy(), name, fault)
@@ -109,6 +124,8 @@ def read_prices(
         )
         if np.isnan(price).all():
             table.refuse(0, asset, "begins a column without prices. Name the right ones in assets.")
+        if outliers == "refuse":
+            _require_no_split(table, asset, price, order)
     stacked = np.stack(columns, 1)
     if "assets" in guessed:
         price_columns.require_distinct(chosen["assets"], stacked)
@@ -118,3 +135,18 @@ def read_prices(
         ticks = (ticks * round(when.tick * 1e9)).view("datetime64[ns]")
     recipe = options | chosen | {"prices": path} if (path := path_of(source)) else None
     return Prices(tuple(chosen["assets"]), ticks, spacing, stacked[order], recipe)
+
+
+def _require_no_split(table: Table, asset: str, price: np.ndarray, order: slice) -> None:
+    rows = np.flatnonzero(~np.isnan(price))[order]
+    moves = np.abs(np.diff(np.log(price[rows])))
+    # A few bars do not show what is usual.
+    usual = FAR_MOVE * np.quantile(moves, 0.9, method="lower") if len(moves) >= 4 else np.inf
+    if (is_far := moves > np.clip(usual, np.log(LEAST_SPLIT), np.log(10))).any():
+        before, at = rows[is_far.argmax() :][:2]
+        table.refuse(
+            at,
+            asset,
+            f"is {price[at] / price[before]:.3g} times the price before it, as after a split or a"
+            ' typing error. Use adjusted prices, or pass outliers="keep" if the move is real.',
+        )

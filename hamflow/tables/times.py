@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from hamflow.errors import SettingError, require_known
-from hamflow.tables import dates, numbers
+from hamflow.tables import dates, numbers, zones
 from hamflow.tables.table import Table
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3_600.0, "d": 86_400.0}
@@ -25,12 +25,14 @@ class Times:
     tick: float | None
     """Seconds in a tick, or None for numbers that are used as they are."""
     are_dates: bool = False
+    has_zone: bool = False
 
     def durations(self, order: np.ndarray | slice = slice(None)) -> np.ndarray:
         """From each row to the next in `order`, as float64, and 0 for the last."""
-        ticks, durations = self.ticks[order], np.zeros(len(self.ticks))
+        durations = np.zeros(len(ticks := self.ticks[order]))
         np.subtract(ticks[1:], ticks[:-1], out=durations[:-1])
-        durations *= self.tick or 1.0
+        if self.tick:
+            durations *= self.tick
         return durations
 
 
@@ -42,6 +44,8 @@ def time_column(table: Table, columns: Sequence[str]) -> tuple[Table, str]:
         fault = f"is no time of day to go with {columns[0]!r}. Pass one column with the whole time."
         table.refuse(0, columns[-1], fault)
     first, *rest = (table.filled(column).astype(str) for column in columns)
+    # A spreadsheet's dates come with the time of midnight.
+    first = first.str.removesuffix(" 00:00:00")
     name = " ".join(columns)
     return replace(table, frame=table.frame.assign(**{name: first.str.cat(rest, sep=" ")})), name
 
@@ -55,9 +59,10 @@ def read_times(
     date_format: str | None,
     timezone: str | None,
     sessions: bool = False,
+    labels: Sequence[str] = (),
 ) -> Times:
     """With `sessions`, an order of day and month that only changes the gaps between them is taken
-    to be the one with the shorter gaps."""
+    to be the one with the shorter gaps. Rows that share their `labels` are in order of time."""
     cells = table.filled(column)
     if time_unit is not None:
         require_known("time_unit", time_unit, UNITS)
@@ -77,14 +82,8 @@ def read_times(
     if time_unit not in (None, "s"):
         table.refuse(0, column, "is a date, and those give seconds. Leave time_unit out.")
     if timezone is not None and stamps.tz is None:
-        try:
-            stamps = stamps.tz_localize(timezone, ambiguous="infer")
-        except (ValueError, LookupError) as error:
-            raise SettingError(
-                f"Cannot read {column!r} of {table.origin} in the zone {timezone!r} ({error}). Pass"
-                ' a name such as "Europe/Paris", or write the times with their offsets.'
-            ) from error
-    return Times(stamps.asi8, UNITS[stamps.unit], are_dates=True)
+        stamps = zones.localized(table, column, stamps, timezone, labels)
+    return Times(stamps.asi8, UNITS[stamps.unit], are_dates=True, has_zone=stamps.tz is not None)
 
 
 def usual_gap(durations: np.ndarray) -> float:

@@ -80,7 +80,8 @@ def saved_source(folder: Path, agent: Agent, given: "EnvLike | Log | None") -> S
         return Logged(given)
     if (file := options.pop("log")) is None or given is not None:
         raise RunFolderError("This run was begun on a log. Pass that again, from hamflow.read_log.")
-    return Logged(_read_log(file, options))
+    # A run from before these options took every row as it was.
+    return Logged(_read_log(file, {"outliers": "keep", "terminated_by": "state"} | options))
 
 
 def read_settings(file: Path) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import hamflow
 from hamflow.errors import SettingError
-from hamflow.tables import opening, table
+from hamflow.tables import table
+from hamflow.tables.formats import opening
 
 NAMES = {"time": "time", "observation": "level", "action": "valve", "reward": "profit"}
 CLEAN = """time,level,valve,profit
@@ -122,9 +123,7 @@ def test_zones_and_units(times, options, duration):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("23:59:57", "23:59:50", "row 4, column 'time'.*repeats the time of row 3"),
         ("23:59:57", "23:59:41", "row 4, column 'time'.*goes back"),
-        ("-1.25", "", "row 4, column 'level'.*missing"),
         ("-1.25", "NaN", "row 4, column 'level'.*missing"),
         ("-1.25", "inf", "row 4, column 'level'.*infinite"),
         ("-1.25", "#DIV/0!", "row 4, column 'level'.*not a number"),
@@ -155,10 +154,16 @@ def test_what_is_ambiguous_is_not_guessed(times, more, cause):
         of_times(times, more=more)
 
 
-def test_another_encoding_is_asked_for(read):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8"])
+def test_a_usual_encoding_need_not_be_named(read, encoding):
+    assert_clean(read(CLEAN.replace("level", "Füllstand m³"), encoding, observation="füllstand m³"))
+
+
+def test_another_encoding_is_named(read):
+    text = CLEAN.replace("level", "水位")
+    assert_clean(read(text, "shift_jis", observation="水位", encoding="shift_jis"))
     with pytest.raises(SettingError, match="encoding"):
-        read("°C\n" + CLEAN, "cp1252")
-    assert_clean(read("°C\n" + CLEAN, "utf-16", encoding="utf-16"))
+        read(text, "shift_jis", observation="水位", encoding="utf-8")
 
 
 def test_episodes_may_interleave_and_a_gap_or_a_crash_ends_one(capsys):

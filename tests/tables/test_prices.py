@@ -30,6 +30,10 @@ def test_a_table_of_assets_may_lack_a_price(read):
     [
         (["Date,A.Open,A.Close,B.Close"], ("A.Close", "B.Close")),
         (["date,close,adjClose,volume"], ("adjClose",)),
+        (["Date,Barclays,Close Brothers,HSBC"], ("Barclays", "Close Brothers", "HSBC")),
+        (["Date,LOW,HD,Dividends"], ("LOW", "HD")),
+        (["Date,HD,Index,LOW"], ("HD", "Index", "LOW")),
+        (["Date,Close Price,Turnover,Trades"], ("Close Price",)),
         (["t,o,h,c"], ("c",)),
         (["Gmt time,Unnamed: 0,SPY,MID"], ("SPY", "MID")),
         (["Price,Close,High,Low", "Ticker,A,A,A", "Date,,,"], ("Close A",)),
@@ -63,3 +67,15 @@ def test_the_order_of_day_and_month_is_asked_for_only_where_it_matters(read):
 def test_a_fault_is_named(read, lines, cause):
     with pytest.raises(SettingError, match=cause):
         read(*lines)
+
+
+def test_an_index_that_counts_the_rows_is_no_asset(read):
+    assert read("Index,Date,HD", "0,2024-03-14,5", "1,2024-03-15,6").assets == ("HD",)
+
+
+@pytest.mark.parametrize("factor", [20, 1 / 2, 2 / 3])
+def test_a_split_is_named(read, factor):
+    lines = [f"{n},{(100 + n % 3) * (factor if n >= 30 else 1)}" for n in range(50)]
+    with pytest.raises(SettingError, match=r"row 32, column 'close'.*split"):
+        read("time,close", *lines)
+    assert len(read("time,close", *lines, outliers="keep").time) == 50

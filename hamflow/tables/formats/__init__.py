@@ -1,0 +1,1 @@
+"""Tables from each kind of file, and from data frames and arrays."""
