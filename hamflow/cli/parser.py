@@ -103,6 +103,7 @@ def parse(arguments: list[str]) -> Callable[[], int | None]:
 
     flag = of_a_run("backtest", commands.backtest, env=False)
     flag("--prices", metavar="FILE", help="other prices, with the same columns")
+    flag("--outliers", choices=["refuse", "keep"], help="moves that look like a split")
     flag("--cost", type=float, metavar="X", help="another cost")
     flag("--train-share", type=float, metavar="X", help="the share of bars before the test period")
     flag("--period", choices=["test", "train"], default="test")

@@ -1,5 +1,8 @@
 """Numbers from a table's cells."""
 
+from collections.abc import Iterable
+from functools import reduce
+
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
@@ -23,6 +26,11 @@ def numbers(table: Table, column: str, *, or_missing: bool = False) -> np.ndarra
         table.require(~np.isnan(values) | or_missing, column, MISSING)
         table.require(~(np.abs(values) >= 1e30), column, "is infinite or over 1e30. Correct it.")
     return values
+
+
+def all_finite(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """`[rows]`: whether every column has a finite number there."""
+    return reduce(np.logical_and, map(np.isfinite, columns))
 
 
 def decimal_mark(cells: pd.Series) -> str | None:

@@ -133,6 +133,9 @@ def read_prices(
     if when.are_dates:
         assert when.tick
         ticks = (ticks * round(when.tick * 1e9)).view("datetime64[ns]")
+    if outliers == "refuse":
+        # A run from before this option must describe its prices alike, or it could not resume.
+        del options["outliers"]
     recipe = options | chosen | {"prices": path} if (path := path_of(source)) else None
     return Prices(tuple(chosen["assets"]), ticks, spacing, stacked[order], recipe)
 

@@ -1,6 +1,7 @@
 """Some columns of a user's table, and errors that point at its cells."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -92,7 +93,7 @@ def listed(row: Callable[[int], str], positions: np.ndarray) -> str:
 
 def folded(name: object) -> str:
     """A column's name, without the letter case and the spaces around it."""
-    return str(name).strip().casefold()
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 def position_of(name: str, header: Sequence[object], origin: str) -> int:

@@ -127,7 +127,10 @@ def _as_numbers(table: Table, column: str, time_unit: str | None) -> Times:
     if all(re.fullmatch(packed, each) for each in sample):
         fault = 'may be a date or a number. Pass date_format, such as "%Y%m%d", or a time_unit.'
         table.refuse(0, column, fault)
-    if re.search("date|stamp", column, re.I) and all(36_000 < float(x) < 55_000 for x in sample):
+    # Seconds since midnight have that size too, but not the endless decimals of a share of a day.
+    is_odd = any(abs(float(x) - round(float(x), 6)) > 1e-9 for x in sample)
+    is_dated = is_odd or re.search("date|stamp", column, re.I)
+    if is_dated and all(36_000 < float(x) < 55_000 for x in sample):
         fault = 'may be a spreadsheet\'s serial date. Pass time_unit="d" if so, and else its unit.'
         table.refuse(0, column, fault)
     return Times(values, None)

@@ -94,6 +94,13 @@ def test_a_reading_is_not_carried_into_another_episode_or_through_a_long_silence
     assert log.observation()[:, 0].tolist() == [1, 2, 4, 5]
 
 
+def test_a_tag_in_another_spelling_is_the_same_unless_it_runs_beside_the_first():
+    cells = [(t, tag, t) for t in range(4) for tag in ("X." if t == 2 else "x", "a", "r")]
+    cells += [(t + 0.5, "A", 9) for t in range(4)]
+    log = read(pd.DataFrame(cells, columns=["t", "tag", "value"]), tag="tag", value="value")
+    assert log.observation()[:, 0].tolist() == log.action()[:, 0].tolist() == [0, 1, 2, 3]
+
+
 def test_a_table_without_episodes_serves_them_all():
     weather = {"t": [0, 2, 5], "x": [10, 20, 30]}
     machines = {"t": [1, 1, 3, 6], "run": list("abab"), "a": range(4), "r": range(4)}

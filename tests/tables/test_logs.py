@@ -145,6 +145,7 @@ def test_a_fault_is_named_with_its_row_and_column(read, old, new, cause):
         (["01/01/2024", "01/02/2024"], {}, "row 1, column 'time'.*ambiguous.*day_first"),
         ([20240229, 20240301], {}, "date or a number"),
         ([20240314095959.5, 20240314100000.5], {}, "date or a number"),
+        ([45365.9930556, 45365.9937847], {}, "serial date"),
         (["24/03/14 10:00", "24/03/15 10:00"], {}, "year first"),
         ([0, 1], {"level": ["1,234", "2,345"]}, "row 0, column 'level'.*decimal"),
     ],

@@ -3,24 +3,26 @@
 import csv
 import re
 import warnings
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import chardet
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from hamflow.errors import SettingError
 from hamflow.tables.formats.request import HEADER_ROWS, Request
 from hamflow.tables.numbers import decimal_mark, may_be_thousands
-from hamflow.tables.table import NoColumnError, Table, position_of, require_rows
+from hamflow.tables.table import NoColumnError, Table, folded, position_of, require_rows
 
 SEPARATORS = ",;\t| "
 SAMPLE_LINES, SAMPLE_BYTES = 1_000, 200_000
 LONGEST_LINE = 2**17
-CELLS_AT_ONCE = 2**21
+CELLS_AT_ONCE, CELLS_IN_MEMORY = 2**21, 2**27
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 """Those that need not be named. A table has too few words to tell more of them apart."""
 
@@ -62,27 +64,22 @@ def _read(path: Path, origin: str, request: Request) -> Table:
         decimal, is_unclear = _decimal(sample, {*places.values()} - labels, separator, origin)
     # Beside an empty row, pandas would round such long whole numbers to floats.
     is_long = any(re.fullmatch(r"\d{16,}", cell) for row in sample[:20] for cell in row)
-    with path.open(encoding=request.encoding) as file, warnings.catch_warnings(action="ignore"):
-        for _ in range(line + 1):
-            file.readline()
-        chunks = pd.read_csv(
-            file,
-            sep=separator,
-            # One more, which catches a row that a stray separator has shifted.
-            names=range(len(header) + 1),
-            index_col=False,
-            dtype=dict.fromkeys(labels, str),
-            decimal=decimal or ".",
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=False,
-            chunksize=max(1_000, CELLS_AT_ONCE // len(header)),
-            **({"dtype_backend": "numpy_nullable"} if is_long else {}),
-        )
+    options = {
+        "sep": separator,
+        "header": None,
+        # One more, which catches a row that a stray separator has shifted.
+        "names": list(range(len(header) + 1)),
+        "index_col": False,
+        "dtype": dict.fromkeys(labels, str) or None,
+        "decimal": decimal or ".",
+        "skipinitialspace": True,
+        "skip_blank_lines": False,
+        "keep_default_na": False,
+        "na_values": [""],
+    } | ({"dtype_backend": "numpy_nullable"} if is_long else {})
+    with warnings.catch_warnings(action="ignore"):
         parts, rows, doubtful = [], 0, list[int]()
-        for chunk in chunks:
+        for chunk in _chunks(path, origin, request.encoding, lines[: line + 1], options):
             require_rows(origin, rows := rows + len(chunk))
             chunk.index += line + 2
             filled = _filled_rows(chunk, places, separator, origin)
@@ -102,6 +99,26 @@ def _read(path: Path, origin: str, request: Request) -> Table:
     if short and last.name not in places.values():
         table.refuse_short(short[0])
     return table
+
+
+def _chunks(
+    path: Path, origin: str, encoding: str | None, above: list[str], options: dict[str, Any]
+) -> Iterator[pd.DataFrame]:
+    """The rows below the lines `above`. Only a whole file in UTF-8 is read on several cores."""
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(2**18), b"")
+        lines = sum(int(np.count_nonzero(np.frombuffer(x, np.uint8) == ord("\n"))) for x in blocks)
+    require_rows(origin, lines - len(above))
+    width = len(options["names"])
+    is_plain = all(line.strip() and line.count('"') % 2 == 0 for line in above)
+    if is_plain and len(above) < lines <= CELLS_IN_MEMORY / width and "utf-8" in folded(encoding):
+        yield pd.read_csv(path, skiprows=len(above), compression=None, **options)
+        return
+    with path.open(encoding=encoding) as text:
+        for _ in above:
+            text.readline()
+        rows = max(1_000, CELLS_AT_ONCE // width)
+        yield from pd.read_csv(text, chunksize=rows, low_memory=False, **options)
 
 
 def _decimal(
@@ -127,7 +144,7 @@ def _decimal(
 
 
 def _has_decimal_commas(chunk: pd.DataFrame) -> bool:
-    texts = (cells for _, cells in chunk.items() if isinstance(cells.dtype, pd.StringDtype))
+    texts = (cells.astype(str) for _, cells in chunk.items() if not is_numeric_dtype(cells))
     return any(decimal_mark(x[x.str.contains(",", regex=False, na=False)]) == "," for x in texts)
 
 
@@ -162,8 +179,12 @@ def _filled_rows(
             " separator, such as numbers with a comma."
         )
     for place in chunk.columns.difference(list(places.values())):
-        if isinstance(chunk[place].dtype, pd.StringDtype):
-            swallowed = chunk[place].str.contains(f"\n(?:.*[{separator}]){{{chunk.shape[1] - 2}}}")
+        if not is_numeric_dtype(chunk[place]):
+            swallowed = (
+                chunk[place]
+                .astype(str)
+                .str.contains(f"\n(?:.*[{separator}]){{{chunk.shape[1] - 2}}}")
+            )
             if swallowed.any():
                 raise SettingError(
                     f"{origin}, row {swallowed.idxmax()} opens a quote that takes in the rows after"

@@ -7,6 +7,7 @@ import numpy as np
 from hamflow.errors import SettingError
 from hamflow.tables.logs import variety
 from hamflow.tables.logs.joining import Decisions
+from hamflow.tables.numbers import all_finite
 from hamflow.tables.times import some_positive
 
 SURE = 3
@@ -62,7 +63,7 @@ def terminated_by(decisions: Decisions, rows: Rows, has_steps: bool) -> str:
     # An episode cannot begin at its end.
     if has_steps or begins[flagged].any():
         return "action"
-    is_known = np.isfinite([*rows.observation, *rows.action]).all(0)
+    is_known = all_finite([*rows.observation, *rows.action])
     among = np.flatnonzero(is_known & ((rows.duration > 0) | rows.terminated))
     flagged = flagged[is_known[flagged] & is_known[flagged - 1] & (rows.duration[flagged - 1] > 0)]
     if len(flagged) < SURE**2 or _are_placeholders(rows, flagged):

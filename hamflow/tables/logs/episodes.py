@@ -9,6 +9,7 @@ from hamflow.tables.logs import endings
 from hamflow.tables.logs.endings import Rows
 from hamflow.tables.logs.gaps import default_gap
 from hamflow.tables.logs.joining import Decisions
+from hamflow.tables.numbers import all_finite
 from hamflow.tables.table import listed
 
 
@@ -83,7 +84,7 @@ def _without_unknowns(rows: Rows) -> Rows:
     with np.errstate(all="ignore"):
         if all(x.dtype.kind != "f" or np.isfinite(x.sum()) for x in (*rows.observation, *held)):
             return rows
-    is_seen, is_held = (np.isfinite(part).all(0) for part in (rows.observation, held))
+    is_seen, is_held = all_finite(rows.observation), all_finite(held)
     is_seen &= np.isfinite(rows.reward) | ~rows.terminated
     duration = rows.duration * (is_seen & is_held & np.append(is_seen[1:], False))
     is_kept = (is_seen & is_held) | np.append(False, duration[:-1] > 0)

@@ -10,6 +10,7 @@ import pandas as pd
 from hamflow.errors import SettingError
 from hamflow.tables.logs.records import Record, texts
 from hamflow.tables.logs.roles import Roles
+from hamflow.tables.numbers import all_finite
 from hamflow.tables.table import require_rows
 from hamflow.tables.times import Times, usual_gap
 
@@ -92,9 +93,9 @@ def joined(records: list[Record], roles: Roles) -> Decisions:
             continue
         known[name] = values
         if values.dtype.kind == "f" and np.isnan(values.min()):
-            known[name], age = _carried(line, values)
-            if name not in chosen:
-                silence = age[at] if silence is None else np.maximum(silence, age[at])
+            known[name], age = _carried(line, values, at)
+            if name not in chosen and age.any():
+                silence = age if silence is None else np.maximum(silence, age)
             if line.decides is None and name in (*chosen, roles.reward):
                 empty[name if name in chosen else None] = _is_empty(values, since)
 
@@ -218,16 +219,24 @@ def _shared(record: Record, lead: Record) -> Record:
     return replace(record.rows(rows), labels=labels)
 
 
-def _carried(line: _Timeline, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's last reading under its label, and its age where that is unusual for the column."""
-    is_read = ~np.isnan(values)
-    is_start = is_read | np.append(True, ~line.is_same)
-    last = np.maximum.accumulate(np.where(is_start, np.arange(len(values)), 0))
-    age = (line.when.ticks - line.when.ticks[last]) * float(line.when.tick or 1)
-    between = line.when.durations(is_read)
+def _carried(
+    line: _Timeline, values: np.ndarray, at: np.ndarray | slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's last reading under its label, and its age `at` each decision, where that is
+    unusual for the column."""
+    is_start = ~np.isnan(values)
+    is_start[0] = True
+    is_start[1:] |= ~line.is_same
+    starts = np.flatnonzero(is_start)
+    lengths, ticks = np.diff(starts, append=len(values)), line.when.ticks
+    carried, between = values[starts].repeat(lengths), line.when.durations(starts)
     # A few readings are the changes of a setting, which holds for any length of time.
     usual = usual_gap(between) if np.count_nonzero(between > 0) >= 10 else np.inf
-    return values[last], np.where(age > usual, age, 0)
+    tick = float(line.when.tick or 1)
+    if (ticks[starts + lengths - 1] - ticks[starts]).max() * tick <= usual:
+        return carried, np.zeros(1)
+    age = (ticks[at] - ticks[starts].repeat(lengths)[at]) * tick
+    return carried, np.where(age > usual, age, 0)
 
 
 def _is_empty(values: np.ndarray, since: np.ndarray | None) -> np.ndarray:
@@ -236,8 +245,10 @@ def _is_empty(values: np.ndarray, since: np.ndarray | None) -> np.ndarray:
 
 def _sums(values: np.ndarray, since: np.ndarray, is_same: np.ndarray) -> np.ndarray:
     """From each row of `since` to the next, or to the end of its label."""
-    edges = np.union1d(since, np.flatnonzero(~is_same) + 1)
-    return np.add.reduceat(values, edges)[np.searchsorted(edges, since)]
+    is_wanted = np.zeros(len(values), bool)
+    is_wanted[since] = True
+    edges = np.flatnonzero(is_wanted | np.append(False, ~is_same))
+    return np.add.reduceat(values, edges)[is_wanted[edges]]
 
 
 def _mean_rate(
@@ -275,12 +286,12 @@ def _computed(
     records: list[Record], line: _Timeline, roles: Roles, known: dict[str, np.ndarray]
 ) -> np.ndarray:
     assert roles.computed is not None
-    given, is_known = {}, np.True_
+    given, is_known = {}, np.ones(len(line.when.ticks), bool)
     for name in dict.fromkeys((*roles.computed.columns, *roles.observation, *roles.action)):
         entries = [known[x].astype(float) for record in records for x in record.table.parts(name)]
         given[name] = entries[0] if len(entries) == 1 else np.stack(entries, 1)
         if name in roles.computed.columns:
-            is_known = is_known & np.isfinite(entries).all(0)
+            is_known &= all_finite(entries)
     reward = roles.computed(given)
     if (is_wrong := is_known & ~(np.abs(reward) < 1e30)).any():
         row = int(is_wrong.argmax())

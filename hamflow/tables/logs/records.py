@@ -87,7 +87,7 @@ def read_records(
         for place, table in enumerate(tables, 1)
     ]
     for table in tables:
-        if roles.tag in table.frame:
+        if roles.tag and roles.tag in table.frame:
             known.extend(map(str, table.filled(roles.tag).unique()))
     origin = " and ".join(table.origin for table in tables[:3])
     roles = roles.among(list(dict.fromkeys(known)), origin)
@@ -117,7 +117,7 @@ def _records(table: Table, roles: Roles, options: dict[str, Any]) -> Iterator[Re
         require_positive("dt", options["dt"])
         time, when = table.frame.columns[0], Times(np.arange(len(table.frame)), options["dt"])
     episodes = None
-    if roles.episode in table.frame:
+    if roles.episode and roles.episode in table.frame:
         episodes = table.filled(roles.episode)
         if not pd.api.types.is_numeric_dtype(episodes):
             episodes = episodes.astype(str).str.strip()
@@ -127,12 +127,24 @@ def _records(table: Table, roles: Roles, options: dict[str, Any]) -> Iterator[Re
         return
     codes, tags = pd.factorize(table.frame[roles.tag])
     for name in present(roles.numbers, map(str, tags)):
-        # Tags that differ only in letter case are two, if one of them is spelled as asked.
-        exact = [code for code, tag in enumerate(tags) if str(tag).strip() == name]
-        found = exact or [code for code, tag in enumerate(tags) if folded(tag) == folded(name)]
-        part = whole.rows(np.isin(codes, found))
-        frame = part.table.frame[[time, roles.value]].set_axis([time, name], axis=1)
-        yield from _with_numbers(replace(part, table=replace(part.table, frame=frame)), roles)
+        frame = table.frame[[time, roles.value]].set_axis([time, name], axis=1)
+        rows = np.flatnonzero(_tagged(name, codes, list(map(str, tags)), when.ticks))
+        part = replace(whole, table=replace(table, frame=frame)).rows(rows)
+        yield from _with_numbers(part, roles)
+
+
+def _tagged(name: str, codes: np.ndarray, tags: list[str], ticks: np.ndarray) -> np.ndarray:
+    """The rows of a tag. A spelling in other letter case or with a full stop is the same tag,
+    unless it is a series of its own that runs beside the first."""
+    alike = [x for x, tag in enumerate(tags) if folded(tag).rstrip(".") == folded(name).rstrip(".")]
+    first, *others = sorted(alike, key=lambda code: tags[code].strip() != name)
+    is_own = codes == first
+    for code in others:
+        own, theirs = ticks[is_own], ticks[codes == code]
+        beside = np.count_nonzero((theirs >= own.min()) & (theirs <= own.max()))
+        if tags[code].strip() == name or beside <= max(1, len(own) / 10):
+            is_own |= codes == code
+    return is_own
 
 
 def _with_numbers(record: Record, roles: Roles) -> Iterator[Record]:

@@ -36,12 +36,13 @@ class Roles:
                 raise SettingError(f"{role} is {name!r}. Pass the name of one column.")
         if (single["tag"] is None) != (single["value"] is None):
             raise SettingError("A log in long form needs both tag and value. Pass each column.")
-        if isinstance(reward := options["reward"], str):
-            computed = rewards.of_formula(reward)
-        elif callable(reward):
-            reward, computed = None, rewards.of_function(reward)
+        reward: str | None = None
+        if isinstance(given := options["reward"], str):
+            reward, computed = given, rewards.of_formula(given)
+        elif callable(given):
+            computed = rewards.of_function(given)
         else:
-            raise SettingError(f"reward is {reward!r}. Pass one column, a formula or a function.")
+            raise SettingError(f"reward is {given!r}. Pass one column, a formula or a function.")
         observation, action = (names(role, options[role]) for role in ("observation", "action"))
         time, following = (
             [] if options[role] is None else names(role, options[role])

@@ -8,8 +8,10 @@ from hamflow.tables.logs.records import Record
 from hamflow.tables.logs.roles import Roles
 from hamflow.tables.table import listed
 
-ERROR_CODES = (-999, -999.25, -999.9, -9999, -9999.9, -99999, -999999, -32767, -32768)
-ERROR_CODES += (9999, 9999.9, 99999, 999999, 32767, 65535, 2**31 - 1, 2**32 - 1)
+ERROR_CODES = (
+    *(-999, -999.25, -999.9, -9999, -9999.9, -99999, -999999, -32767, -32768),
+    *(9999, 9999.9, 99999, 999999, 32767, 65535, 2**31 - 1, 2**32 - 1),
+)
 FAR_VALUE, FAR_STEP, FAR_LEVEL = 10, 5, 1_000
 """How many times the span of the others must lie empty before a value, a step from one value to
 the next, or a value of a column that takes only a few."""
@@ -58,8 +60,9 @@ def screened(record: Record, roles: Roles, drop: bool) -> tuple[Record, list[Col
         if values.dtype == bool:
             continue
         low, high = _usual_values(values, least, most)
-        far = np.flatnonzero((values < low) | (values > high)) if low > least or high < most else []
-        far = np.array(far, int)
+        far: np.ndarray = np.empty(0, int)
+        if low > least or high < most:
+            far = np.flatnonzero((values < low) | (values > high))
         if name in roles.earning and name not in observed:
             far = _unexplained(record, roles, values, far, max(-low, high))
         faults = []

@@ -33,7 +33,7 @@ def watched(frame, period):
         seen[bar] = observation.tolist()
         return np.sign(observation[:2])
 
-    trade_through(policy, hamflow.make("trading", prices=frame), period, 0)
+    trade_through(policy, hamflow.make("trading", prices=frame, outliers="keep"), period, 0)
     return seen
 
 
@@ -51,6 +51,7 @@ def test_nothing_of_the_test_period_reaches_training(tiny):
     other = walk()
     other.loc[160:, ["A", "B"]] *= 7
     other.loc[160:, "time"] *= 2
+    tiny |= {"outliers": "keep"}
     first, second = (hamflow.train("picard", "trading", prices=x, **tiny) for x in (walk(), other))
     weights = zip(
         first.model.state_dict().values(), second.model.state_dict().values(), strict=True
