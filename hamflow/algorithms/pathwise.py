@@ -40,15 +40,12 @@ class Refiner:
     def __init__(self, model: Model, env: TimedEnv, system: System, explored: Tensor) -> None:
         scales = system.scales
         self.model, self._paths = model, Paths(env, scales.discount_rate, system.runaway)
-        self._generator, self._device = (
-            Generator().manual_seed(_seed()),
-            model.normalizer.mean.device,
-        )
+        self._generator = Generator().manual_seed(_seed())
         self._explored, self._carried = explored, explored[:0]
         self._holds = scales.lookahead / scales.mean_duration
         self._actor = model.actor_network.module
         self._trained = [p for p in self._actor.parameters() if p.requires_grad]
-        self._sizes = smooth_mlp(model.normalizer.size, 1, 32, 2).to(self._device)
+        self._sizes = smooth_mlp(model.normalizer.size, 1, 32, 2)
         self._judged, self._judged_seed = self._paths.starts(JUDGED_PAIRS, self._generator), _seed()
 
     def refine(self, steps: int) -> None:
@@ -79,8 +76,7 @@ class Refiner:
         for step in range(1, steps + 1):
             share = step / (steps + 1)
             adam.param_groups[0]["lr"] = rate * min(5 * share, 1.25 * (1 - share))
-            rows = (column.to(self._device) for column in self._slopes())
-            self._loss(*rows).backward(inputs=self._trained + sizing)
+            self._loss(*self._slopes()).backward(inputs=self._trained + sizing)
             adam.step()
             adam.zero_grad()
 
@@ -119,18 +115,21 @@ class Refiner:
         return self._follow(self._judged, length, self._judged_seed).returns.view(2, -1).mean(0)
 
     def _follow(self, places: Tensor, decisions: int, seed: int) -> Stretch:
-        model, device = self.model, self._device
-        policy, value = (
-            lambda seen, f=f: f(seen.to(device)).cpu() for f in (model.act, model.value)
-        )
-        return self._paths.follow(policy, value, places, decisions, seed)
+        return self._paths.follow(self.model.act, self.model.value, places, decisions, seed)
 
 
-def refine_actor(model: Model, env: TimedEnv, system: System, explorer: Policy, steps: int) -> None:
+def refine_actor(
+    model: Model, env: TimedEnv, system: System, explorer: Callable[[Model], Policy], steps: int
+) -> None:
     """Equations that torch cannot differentiate leave the actor as it is."""
+    if system.scales.lookahead > MOST_JUDGED_DECISIONS * system.scales.mean_duration:
+        # A round would be judged by V, whose errors it has just learned to exploit.
+        return
     try:
-        explored = _explored(env, system, explorer, model.normalizer.mean.device)
-        Refiner(model, env, system, explored).refine(steps)
+        # Paths are many small steps, for which a GPU is no faster.
+        near = model if model.normalizer.mean.is_cpu else copy.deepcopy(model).cpu()
+        Refiner(near, env, system, _explored(env, system, explorer(near))).refine(steps)
+        model.load_state_dict(near.state_dict())
     except Exception as error:
         print(
             f"The equations have no usable gradient ({error!r:.160}), so the policy is not refined"
@@ -140,13 +139,13 @@ def refine_actor(model: Model, env: TimedEnv, system: System, explorer: Policy, 
 
 
 @torch.no_grad()
-def _explored(env: TimedEnv, system: System, explorer: Policy, device: torch.device) -> Tensor:
+def _explored(env: TimedEnv, system: System, explorer: Policy) -> Tensor:
     """Where exploring goes, so that the policy stays right away from its own paths too."""
     lanes = env.spawn(2 * PAIRS, _seed())
     lanes.runaway, state, places = system.runaway, lanes.reset(), []
     for _ in range(min(system.episode_decisions, MOST_JUDGED_DECISIONS)):
         places.append(places_of(lanes))
-        state = lanes.step_and_maybe_reset(explorer(state.to(device)).cpu())[1]
+        state = lanes.step_and_maybe_reset(explorer(state))[1]
     return torch.cat(places)
 
 

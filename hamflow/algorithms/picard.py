@@ -206,7 +206,7 @@ class Picard(Soft, Decoupled):
         is_known = isinstance(simulator, SDESimulator) and not simulator.problem.jumps
         is_hard = model.actor_network is not None and not model.alpha.soft
         if self.pathwise and is_smooth and is_known and is_hard and steps >= LEAST_PATH_STEPS:
-            explorer = replace(self, warmup=0).explorer(model)
+            explorer = replace(self, warmup=0).explorer
             refine_actor(model, env, system, explorer, min(steps, MOST_PATH_STEPS))
 
     def model(self, system: System, own: Networks) -> DecoupledModel:

@@ -53,7 +53,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, TimedEnv):
         return describe(value) | {"system": _system(value)}
     if is_log(value):
-        return describe_log(value)
+        # The checksum shows what these did, and sweeps that were begun without them lack them.
+        plain = describe_log(value)
+        for name in ("outliers", "terminated_by"):
+            plain["options"].pop(name, None)
+        return plain
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, partial):

@@ -8,6 +8,7 @@ import hamflow
 from hamflow.actions import Box
 from hamflow.envs.harness import Harness, Plan
 from hamflow.errors import SettingError
+from hamflow.evaluation.pricing import steer
 from hamflow.layouts import Layout
 
 
@@ -94,3 +95,15 @@ def test_a_soft_agent_with_a_limit_samples_from_raw_observations(sde, tiny):
     env = sde(cost_rate=lambda x, a: a**2)
     agent = hamflow.train("ct_sac", env, discount_rate=1, cost_limit=0.5, **tiny)
     assert len(np.unique(agent.sample(np.ones((9, 1))))) == 9
+
+
+def test_under_a_limit_of_0_rare_slips_do_not_drive_the_price_up():
+    harness = Harness(Plan(Layout.vector(1), Box((-1.0,), (1.0,)), has_price=True))
+    # Random actions cost about 0.5, and their reward varies by 2.
+    harness.price_unit.fill_(4.0)
+    for _ in range(10):
+        steer(harness, 0.001, 0.0, 2.0)
+    assert 0.3 < harness.price < 4
+    for _ in range(10):
+        steer(harness, 0.1, 0.0, 2.0)
+    assert harness.price > 40

@@ -11,6 +11,7 @@ import other_device
 import torch
 
 import hamflow
+from hamflow.algorithms import pathwise, picard
 from hamflow.evaluation import gradient_noise
 from hamflow.training import devices, update
 from hamflow.training.sources.lanes import Lanes
@@ -111,6 +112,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     devices.KINDS += (other_device.NAME,)
     gradient_noise.gradient_moments = partial(gradient_noise.gradient_moments, batches=2)
+    picard.UPDATES_PER_PATH_STEP = picard.LEAST_PATH_STEPS = 2
+    pathwise.MOST_DECISIONS = pathwise.MOST_JUDGED_DECISIONS = 4
     original, results = update.fastest, {}
     with tempfile.TemporaryDirectory() as scratch:
         for name, algorithm, settings in cases(Path(scratch)):

@@ -27,6 +27,7 @@ def test_a_run_on_another_device_resumes_and_ends_where_the_processor_s_does():
         # Adam moves each weight by about the learning rate, which is 0.001 or more.
         assert found["difference"] < 1e-4, name
     assert "Your equations do not run on standin" in done.stderr
+    assert "no usable gradient" not in done.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="It reads /proc.")
