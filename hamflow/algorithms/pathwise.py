@@ -127,7 +127,7 @@ def refine_actor(
         return
     try:
         # Paths are many small steps, for which a GPU is no faster.
-        near = model if model.normalizer.mean.is_cpu else copy.deepcopy(model).cpu()
+        near = model if model.normalizer.mean.is_cpu else _on_processor(model)
         Refiner(near, env, system, _explored(env, system, explorer(near))).refine(steps)
         model.load_state_dict(near.state_dict())
     except Exception as error:
@@ -147,6 +147,13 @@ def _explored(env: TimedEnv, system: System, explorer: Policy) -> Tensor:
         places.append(places_of(lanes))
         state = lanes.step_and_maybe_reset(explorer(state))[1]
     return torch.cat(places)
+
+
+def _on_processor(model: Model) -> Model:
+    """A copy that takes no memory on the device."""
+    moved = {id(each): each.cpu() for each in model.buffers()}
+    moved |= {id(p): nn.Parameter(p.detach().cpu(), p.requires_grad) for p in model.parameters()}
+    return copy.deepcopy(model, moved)
 
 
 def _lead(gains: Tensor) -> float:
