@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import torch
 from tensordict import TensorDictBase
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from hamflow.algorithms.settings.system import System
 from hamflow.envs import TimedEnv

@@ -113,7 +113,7 @@ if __name__ == "__main__":
     devices.KINDS += (other_device.NAME,)
     gradient_noise.gradient_moments = partial(gradient_noise.gradient_moments, batches=2)
     picard.UPDATES_PER_PATH_STEP = picard.LEAST_PATH_STEPS = 2
-    pathwise.MOST_DECISIONS = pathwise.MOST_JUDGED_DECISIONS = 4
+    pathwise.LOOKAHEADS = pathwise.JUDGED_LOOKAHEADS = 0.2
     original, results = update.fastest, {}
     with tempfile.TemporaryDirectory() as scratch:
         for name, algorithm, settings in cases(Path(scratch)):
