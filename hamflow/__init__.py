@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from hamflow.envs import from_gymnasium, from_sde, from_torchrl, make
     from hamflow.envs.checks import check_env
     from hamflow.envs.trading import backtest
+    from hamflow.estimation.api import evaluate, fit_sde
     from hamflow.evaluation.recording import record
     from hamflow.evaluation.residual import hjb_residual
-    from hamflow.evaluation.returns import evaluate
     from hamflow.parallel.comparison import compare
     from hamflow.parallel.sweeping import sweep
     from hamflow.problems import Jump
@@ -32,9 +32,9 @@ _HOMES = {
     "envs": ("from_gymnasium", "from_sde", "from_torchrl", "make"),
     "envs.checks": ("check_env",),
     "envs.trading": ("backtest",),
+    "estimation.api": ("evaluate", "fit_sde"),
     "evaluation.recording": ("record",),
     "evaluation.residual": ("hjb_residual",),
-    "evaluation.returns": ("evaluate",),
     "parallel.comparison": ("compare",),
     "parallel.sweeping": ("sweep",),
     "problems": ("Jump",),

@@ -9,13 +9,19 @@ from hamflow.errors import SettingError
 def baseline_of(agent: "hamflow.Agent", name: str | None, *, or_rival: bool) -> tuple[Any, str]:
     """The controller that `name` makes, or else the verdict's rival or None, and its label."""
     from hamflow.agents.guides import new_controller
-    from hamflow.envs.opening import named_object
 
     if name is None and or_rival and agent.start_from:
         return new_controller(agent.start_from), "your controller"
     if name is None:
         held = agent.verdict.constant_action if or_rival and agent.verdict else None
         return None if held is None else lambda observation: held, "best constant action"
+    return controller_named(name), name.rpartition(":")[2]
+
+
+def controller_named(name: str) -> Any:
+    """What the function or class at `module:function` makes."""
+    from hamflow.envs.opening import named_object
+
     make = named_object(name)
     remedy = "Name a function without arguments that returns a controller, or a controller's class."
     try:
@@ -24,4 +30,4 @@ def baseline_of(agent: "hamflow.Agent", name: str | None, *, or_rival: bool) -> 
         raise SettingError(f"Cannot call the baseline {name} ({error}). {remedy}") from error
     if not callable(controller) and not isinstance(controller, hamflow.Agent):
         raise SettingError(f"The baseline {name} returned {controller!r}. {remedy}")
-    return controller, name.rpartition(":")[2]
+    return controller

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import hamflow
-from hamflow.cli import commands, training
+from hamflow.cli import commands, estimates, training
 from hamflow.cli.settings import value_of
 from hamflow.errors import require_known
 from hamflow.registration import EQUATIONS
@@ -100,6 +100,18 @@ def parse(arguments: list[str]) -> Callable[[], int | None]:
     flag("--columns", nargs="+", metavar="NAME", help="the observations and actions to draw")
     flag("--overwrite", action="store_true", help="replace FILE if it exists")
 
+    flag = command("estimate", estimates.estimate, argument_default=argparse.SUPPRESS)
+    flag("policy", metavar="DIR|module:function", help="a run, or what returns a controller")
+    flag("--log", metavar="FILE", help="by default a run's own, whose options also carry over")
+    flag("--json", action="store_true", dest="as_json", help="print JSON")
+    _code_flags(flag)
+    _fitting_flags(flag)
+
+    flag = command("fit-sde", estimates.fit_sde, argument_default=argparse.SUPPRESS)
+    flag("log", metavar="FILE", help="CSV or Parquet")
+    flag("--episode-duration", type=float, metavar="T", help="by default the log's longest")
+    _fitting_flags(flag)
+
     flag = of_a_run("backtest", commands.backtest, env=False)
     flag("--prices", metavar="FILE", help="other prices, with the same columns")
     flag("--cost", type=float, metavar="X", help="another cost")
@@ -121,7 +133,7 @@ def parse(arguments: list[str]) -> Callable[[], int | None]:
 
     flag = command("plot", commands.plot)
     flag("folders", nargs="+", metavar="DIR", help="run folders; seeds of one setting are pooled")
-    flag("--column", help="of progress.csv; by default integrated_return, or policy_value for logs")
+    flag("--column", help="of progress.csv; by default integrated_return, or mean_value for logs")
     flag("--out", default="curves.png")
 
     if arguments and not arguments[0].startswith("-"):
@@ -183,6 +195,13 @@ def _reading_flags(flag: Callable[..., Any]) -> None:
     flag("--reward-is", choices=["rate", "amount"], help="per unit of time, or what a step earned")
     flag("--dt", type=float, help='the duration of steps without info["dt"]')
     flag("--episode-duration", type=float, metavar="T", help="cut episodes at this time")
+
+
+def _fitting_flags(flag: Callable[..., Any]) -> None:
+    flag("--discount-rate", type=float, help="per unit of time")
+    flag("--seed", type=int)
+    flag("--reward-is", choices=["rate", "amount"], help="per unit of time, or until the next row")
+    _log_flags(flag)
 
 
 def _log_flags(flag: Callable[..., Any]) -> None:

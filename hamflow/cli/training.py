@@ -10,11 +10,10 @@ from typing import Any
 
 import hamflow
 from hamflow.cli.commands import CODE, own_code
+from hamflow.cli.estimates import usual_log_options
 from hamflow.cli.settings import parse_settings, settings_parser
 from hamflow.errors import SettingError
 
-OF_ONE_LOG = ("action_low", "action_high", "longest_gap")
-"""The options that a newer log does not take over, because they may follow from the rows."""
 OF_TRAINING = ("networks", "start_from")
 LISTS = ("time", "observation", "action", "assets", "action_low", "action_high")
 """The options whose one value is a list."""
@@ -95,9 +94,8 @@ def _further(folder: str, agent: "hamflow.Agent", flags: dict[str, Any]) -> dict
     from hamflow.envs.opening import TASK_OPTIONS
     from hamflow.runs.environments import changed_trading, load_env
 
-    before = agent.environment["options"]
     if "log" in flags:
-        return {k: x for k, x in before.items() if "log" in before and k not in OF_ONE_LOG} | flags
+        return usual_log_options(agent) | flags
     if "env" in flags:
         return flags
     if agent.environment["name"] == "trading" and flags.keys() & {*TASK_OPTIONS}:
@@ -128,14 +126,21 @@ def _reporting(folder: Path, again: list[str]) -> Iterator[None]:
             print(f"\nInterrupted. Go on with: {command}", file=sys.stderr)
         raise
     summary = read_json(folder / run_folder.SUMMARY)
-    from_log = "policy_value" in summary
-    shown = ("logged_value", "policy_value") if from_log else ("integrated_return",)
-    figures = ", ".join(f"{name} {summary[name]:.6g}" for name in shown)
+    if "updates" not in summary:
+        print(f"The run diverged before its first evaluation. It is in {folder}")
+        return
+    from_log = "logged_value" in summary
+    shown = "logged_value" if from_log else "integrated_return"
+    figures = f"{shown} {summary[shown]:.6g}"
     if (verdict := summary.get("verdict")) and verdict["restored_from"] is not None:
         # The last row is of a policy that the folder no longer holds.
         figures = f"integrated_return {verdict['integrated_return']:.6g} from an earlier policy,"
     if verdict and verdict["is_improved"] is False and verdict["start_return"] is not None:
         figures = f"integrated_return {verdict['start_return']:.6g} from your own controller,"
+    if from_log and verdict and verdict.get("logged_return") is not None:
+        figures = "An imitation of the log,"
+        if verdict["is_improved"]:
+            figures = f"discounted_return {verdict['discounted_return']:.6g}"
     work = "updates" if from_log else "decisions"
     print(
         f"{figures} after {summary[work]:,} {work} and {summary['wall_seconds']:.0f} s. The run is"

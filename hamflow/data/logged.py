@@ -1,6 +1,7 @@
 """A log's rows as transitions."""
 
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, TypeIs
 
 import numpy as np
 import torch
@@ -14,6 +15,28 @@ if TYPE_CHECKING:
     from hamflow.tables import Log
 
 WORTH, DISCOUNT = "worth", "discount"
+
+
+def is_log(source: object) -> "TypeIs[Log]":
+    """Whether `source` is a result of `read_log`."""
+    # The readers take half a second to import, and no log exists before they have been.
+    return "hamflow.tables" in sys.modules and isinstance(source, sys.modules["hamflow.tables"].Log)
+
+
+def first_rows(log: "Log") -> np.ndarray:
+    """Those with which an episode of one transition or more begins."""
+    return np.flatnonzero((np.roll(log.duration, 1) == 0) & (log.duration > 0))
+
+
+def columns(log: "Log") -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Every row's observation, action and duration, as `Harness.recall` takes them."""
+    observation, action, duration = (
+        torch.tensor(column, dtype=torch.float32).reshape(log.rows, -1)
+        for column in (log.observation(), log.action(), log.duration)
+    )
+    # The last row of an episode may have no action.
+    action = action.nan_to_num()
+    return observation, action if isinstance(actions_of(log), Box) else action[:, 0], duration
 
 
 def actions_of(log: "Log") -> ActionSet:

@@ -19,7 +19,7 @@ from hamflow.envs.opening import as_timed
 from hamflow.errors import SettingError, require_count, require_positive
 from hamflow.evaluation import controllers
 from hamflow.evaluation.controllers import Controller
-from hamflow.evaluation.rollouts import roll_out
+from hamflow.evaluation.rollouts import Actor, roll_out
 from hamflow.plumbing.threads import threads
 
 if TYPE_CHECKING:
@@ -106,54 +106,44 @@ def standard_error(figures: Sequence[float] | np.ndarray) -> float:
     return float(np.std(figures, ddof=1)) / math.sqrt(len(figures))
 
 
-def evaluate(
-    policy: Agent | Controller | None = None,
-    env: TimedEnv | None = None,
-    episodes: int = 20,
-    seed: int = 0,
-    clock: clocks.Clock | None = None,
-    discount_rate: float | None = None,
-    *,
-    agent: Agent | None = None,
-) -> Evaluation:
-    """Run `episodes` on a copy of `env`, on a random stream that training never uses.
-
-    Args:
-        policy: An agent; or a function from one observation to one action, both as your environment
-            has them; or a callable object that also has `reset()`, such as a PID. Each episode gets
-            a deep copy of that object, which is reset first.
-        env: The result of `hamflow.make`, `from_sde`, `from_gymnasium` or `from_torchrl`.
-        episodes: How many.
-        seed: With the same seed and count, every policy meets the same starts and noise, so their
-            returns can be subtracted episode by episode.
-        clock: Replaces the environment's own.
-        discount_rate: Per unit of time. By default the agent's, or else a built-in task's.
-        agent: Another name for `policy`.
-    """
-    if agent is not None and policy is not None:
-        raise SettingError("agent is another name for policy. Pass only one of them.")
-    policy = agent if policy is None else policy
+def checked_policy(policy: object) -> Agent | Controller:
     if isinstance(policy, AgentController):
         # Only the agent is told how long each hold lasted.
-        policy = cast(Agent, policy.agent)
+        return cast(Agent, policy.agent)
     if not isinstance(policy, Agent) and (not callable(policy) or isinstance(policy, type)):
         raise SettingError(
             f"The policy is {policy!r}. Pass an agent from hamflow.train or hamflow.load, a"
             " function of one observation, or a callable object that also has reset()."
         )
-    env = as_timed(env)
+    return policy
+
+
+def acting(policy: Agent | Controller, env: TimedEnv) -> tuple[Actor, TimedEnv, bool]:
+    """The `actor`, the `env` and the `in_turn` with which `roll_out` runs `policy`."""
+    if isinstance(policy, Agent):
+        return controllers.of_model(policy.model, policy.device), policy.harnessed(env), False
+    copied = controllers.has_state(policy) and controllers.can_be_copied(policy)
+    actor = controllers.of_controller(policy, env, copied=copied)
+    return actor, env, controllers.has_state(policy) and not copied
+
+
+def evaluate(
+    policy: Agent | Controller,
+    env: TimedEnv | None,
+    episodes: int = 20,
+    seed: int = 0,
+    clock: clocks.Clock | None = None,
+    discount_rate: float | None = None,
+) -> Evaluation:
+    """`hamflow.evaluate` on an environment."""
+    policy, env = checked_policy(policy), as_timed(env)
     require_count("episodes", episodes)
     require_count("seed", seed, least=0)
     recorded = Trajectories(env.layout, env.actions, episodes, seed)
+    usual_rate = env.origin.defaults.get("discount_rate")
     if isinstance(policy, Agent):
-        env = policy.harnessed(env)
-        actor, in_turn = controllers.of_model(policy.model, policy.device), False
-        usual_rate: float | None = policy.settings.discount_rate
-    else:
-        copied = controllers.has_state(policy) and controllers.can_be_copied(policy)
-        actor = controllers.of_controller(policy, env, copied=copied)
-        in_turn = controllers.has_state(policy) and not copied
-        usual_rate = env.origin.defaults.get("discount_rate")
+        usual_rate = policy.settings.discount_rate
+    actor, env, in_turn = acting(policy, env)
     if (rate := usual_rate if discount_rate is None else discount_rate) is not None:
         require_positive("discount_rate", rate, or_zero=True)
     # Threads that share such small steps wait for each other, and for long if a core is busy.

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from hamflow.algorithms import Algorithm, kind_of
+from hamflow.data.logged import is_log
 from hamflow.envs.opening import OWN_OPTIONS, TASK_OPTIONS
 from hamflow.errors import SettingError, require_count, require_known
 from hamflow.parallel.identity import contents, identity, word
@@ -82,6 +83,11 @@ def groups_of(
     shared = settings | ({} if env is None else {"env": env})
     if twice := shared.keys() & vary.keys():
         raise SettingError(f"{min(twice)} is both fixed and varied. Pass it once.")
+    if "discount_rate" in vary and ("log" in shared | dict(vary) or is_log(env)):
+        raise SettingError(
+            "From a log, runs are ranked by their discounted return, which means something else at"
+            " each discount_rate. Sweep each rate into a folder of its own."
+        )
     groups = []
     for algorithm, *values in product(*axes.values()):
         varied = dict(zip(sorted(vary), values, strict=True))

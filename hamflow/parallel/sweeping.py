@@ -15,6 +15,7 @@ from typing import Any
 import gymnasium
 
 from hamflow.algorithms import Algorithm
+from hamflow.data.logged import is_log
 from hamflow.envs import TimedEnv
 from hamflow.errors import DivergenceError, RunFolderError, SettingError, WorkerError, require_count
 from hamflow.parallel.jobs import MOST_AT_ONCE, completed
@@ -25,7 +26,6 @@ from hamflow.report import ranking
 from hamflow.runs import run_folder
 from hamflow.runs.run_folder import CONFIG, read_status
 from hamflow.training.api import resume, train
-from hamflow.training.arguments import is_log
 
 REQUEST, CONTENTS = "request.json", "contents.json"
 

@@ -11,7 +11,7 @@ from scipy import stats
 from hamflow.errors import RunFolderError, require_known
 from hamflow.plumbing.files import read_json
 from hamflow.report.files import save_figure
-from hamflow.runs.run_folder import read_progress
+from hamflow.runs.run_folder import read_progress, score_of
 
 AXES = {"decisions": "decisions", "updates": "updates", "wall_seconds": "wall time (s)"}
 
@@ -20,9 +20,10 @@ def draw(folders: list[Path], column: str | None, out: Path) -> None:
     """Plot the mean of `column` with its 95% t-interval, pooling runs that differ only by seed."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     groups = _groups(folders)
-    from_logs = all("policy_value" in run for runs in groups.values() for run in runs)
+    every = [run for runs in groups.values() for run in runs]
+    from_logs = all("logged_value" in run for run in every)
     work = "updates" if from_logs else "decisions"
-    column = column or ("policy_value" if from_logs else "integrated_return")
+    column = column or (score_of(every[0]) if from_logs else "integrated_return")
     panels = dict(zip((work, "wall_seconds"), figure.subplots(1, 2, sharey=True), strict=True))
     for label, runs in groups.items():
         for run in runs:

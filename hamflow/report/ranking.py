@@ -13,7 +13,8 @@ from scipy import stats
 from hamflow.plumbing import files
 from hamflow.plumbing.files import read_json
 from hamflow.report.files import save_figure
-from hamflow.runs.run_folder import read_progress, read_status
+from hamflow.runs.run_folder import read_progress, read_status, score_of
+from hamflow.runs.verdict import Verdict
 
 TABLE, PLOT = "sweep.csv", "sweep.png"
 RESAMPLES = 2_000
@@ -31,7 +32,7 @@ class Rank:
     diverged: int
     """Such a run scores −∞, so that leaving it out cannot flatter its settings."""
     score: float
-    """The interquartile mean of `integrated_return`, or from a log of `policy_value`."""
+    """The interquartile mean of `integrated_return`, or from a log of the verdict's estimate."""
     low: float
     high: float
     """The ends of its 95% percentile bootstrap interval. A single run has none."""
@@ -67,6 +68,8 @@ def _kept(folder: Path, last: float) -> float:
     """The score of the policy that the folder holds, which may be an earlier one or the user's own.
     On a rig, the last row also includes exploration."""
     verdict = read_json(folder / "summary.json").get("verdict") or {}
+    if (judged := Verdict.of(**{"ok": False} | verdict)).logged_return is not None:
+        return judged.logged_estimate
     is_other = verdict.get("restored_from") is not None or verdict.get("is_improved") is False
     is_rig = read_json(folder / "config.json")["system"].get("is_single")
     earned = verdict.get("integrated_return") if is_other or is_rig else None
@@ -87,7 +90,7 @@ def table(ranks: list[Rank]) -> str:
 
 
 def _curve(progress: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    return progress["wall_seconds"], progress.get("policy_value", progress["integrated_return"])
+    return progress["wall_seconds"], progress[score_of(progress)]
 
 
 def _write(ranks: list[Rank], file: Path) -> None:

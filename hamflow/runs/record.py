@@ -43,7 +43,7 @@ class Record:
     continued: bool
     """Whether its last run began from a trained agent."""
     verdict: Verdict | None = None
-    """How its last run on an environment ended. A run on a log, or one under way, has none."""
+    """How its last run ended. One under way has none."""
     start_from: Callable[[], Any] | None = None
     """Makes the user's controller, if the policy is an offset from that. It is not saved."""
 
@@ -51,6 +51,11 @@ class Record:
     def harness(self) -> Harness | None:
         """What stands between the plant and the networks, if anything."""
         return getattr(self.model, "harness", None)
+
+    def set_reach(self, *, imitates: bool) -> None:
+        """Hold an agent from a log to the usual logged action, or give it its `reach` again."""
+        if (support := self.model.support) is not None:
+            support.reach.fill_(0.0 if imitates else self.settings.reach)
 
     def save(self, folder: str | Path) -> None:
         """Write the agent to a new folder, for `hamflow.load`."""
@@ -82,6 +87,15 @@ class Record:
                 raise SettingError(
                     f"The agent has the {name} {trained}, but the environment has {given}. Pass the"
                     " system that it was trained on."
+                )
+
+    def require_order(self, options: dict[str, Any]) -> None:
+        """Refuse a log, read with `options`, that has the agent's columns in another order."""
+        for role in ("observation", "action"):
+            before, now = self.environment["options"].get(role, []), options[role]
+            if before != now and sorted(before) == sorted(now):
+                raise SettingError(
+                    f"The agent has the {role} {before}. Read the log in that order."
                 )
 
     def config(self) -> dict[str, Any]:
@@ -133,7 +147,9 @@ class Record:
             raise RunFolderError(
                 f"{folder / WEIGHTS} does not fit the networks of {CONFIG}. {remedy}.\n{error}"
             ) from error
-        return cls(config["algorithm"], settings, system, model, own, *history, _verdict(folder))
+        record = cls(config["algorithm"], settings, system, model, own, *history, _verdict(folder))
+        record.set_reach(imitates=bool(record.verdict and record.verdict.imitates))
+        return record
 
 
 def write_stamped(file: Path, state: dict[str, Any], stamp: str | None) -> None:

@@ -3,7 +3,7 @@
 import csv
 import io
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -106,6 +106,12 @@ def read_progress(folder: Path) -> dict[str, np.ndarray]:
         header, *rows = csv.reader(file)
     names = (name.removeprefix("'") for name in header)
     return dict(zip(names, np.array(rows, dtype=float).T, strict=True))
+
+
+def score_of(columns: Container[str]) -> str:
+    """The column of progress.csv that a run is followed by. A log has no returns, and release 0.1.0
+    had another name for the mean V."""
+    return next((x for x in ("mean_value", "policy_value") if x in columns), "integrated_return")
 
 
 def read_status(folder: Path) -> str | None:

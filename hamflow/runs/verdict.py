@@ -38,10 +38,34 @@ class Verdict:
     start_return: float | None = None
     """That of the controller from `start_from`."""
     is_improved: bool | None = None
-    """Whether that was beaten. If not, the agent acts exactly as that controller does."""
+    """Whether that was beaten. If not, the agent acts exactly as that controller does. From a
+    log, whether imitation was beaten."""
     cost_rate: float | None = None
     """The mean cost per unit of time."""
     cost_limit: float | None = None
+    logged_return: float | None = None
+    """From a log, the discounted return of its behaviour from its episodes' first states."""
+    discounted_return: float | None = None
+    """The estimate of the same for the learned policy, whether or not that was returned."""
+    low: float | None = None
+    high: float | None = None
+    """The ends of its 95% interval."""
+    gain: float | None = None
+    """Its estimated lead over imitating the log without dither."""
+    least_gain: float | None = None
+    """What that exceeds with 95% confidence. The policy is returned only if this is positive."""
+
+    @property
+    def imitates(self) -> bool:
+        """Whether the agent takes a log's usual actions in place of those that it learned."""
+        return self.logged_return is not None and not self.is_improved
+
+    @property
+    def logged_estimate(self) -> float:
+        """From a log, the best guess at the discounted return of the policy that was returned."""
+        if self.discounted_return is None or self.gain is None:
+            return math.nan if self.logged_return is None else self.logged_return
+        return self.discounted_return - self.imitates * self.gain
 
     def __str__(self) -> str:
         earned = {
@@ -56,6 +80,14 @@ class Verdict:
         line = "Verdict: ok." if self.ok else "Verdict: FAILED."
         if parts:
             line += f" In an episode {', '.join(parts)}."
+        if self.logged_return is not None:
+            line += f" The logged behaviour's discounted return is {self.logged_return:.4g}."
+        if self.discounted_return is not None:
+            line += (
+                f" The learned policy's is {self.discounted_return:.4g}, with a 95% interval from"
+                f" {self.low:.4g} to {self.high:.4g}. It gains {self.gain:.3g} on imitation, and at"
+                f" least {self.least_gain:.3g}."
+            )
         if self.cost_rate is not None:
             line += f" The cost is {self.cost_rate:.4g} for a limit of {self.cost_limit:.4g}."
         if self.value is not None and self.earned_value is not None:

@@ -129,7 +129,7 @@ class RunWriter:
             last = {k: None if math.isnan(x) else x for row in rows[-1:] for k, x in row.items()}
             if verdict := self.agent.verdict:
                 more["verdict"] = dataclasses.asdict(verdict)
-                if verdict.restored_from is not None or self.agent.harness:
+                if verdict.restored_from is not None or self.agent.harness or verdict.imitates:
                     self._write(WEIGHTS, self.agent.model.state_dict())
             write_json(self.folder / SUMMARY, last | {"status": status, **more})
             if status == "finished":

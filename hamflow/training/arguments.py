@@ -1,12 +1,12 @@
 """From the arguments of `train` and a config file to a source of transitions and settings."""
 
-import sys
 import tomllib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeIs, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from hamflow.agents.agent import Agent
 from hamflow.agents.guides import StartFrom
+from hamflow.data.logged import is_log
 from hamflow.envs.custom import OwnSimulator
 from hamflow.envs.custom.factory import wrap
 from hamflow.envs.opening import OWN_OPTIONS, TASK_OPTIONS, EnvLike, open_env
@@ -54,12 +54,6 @@ def gather(
     return source_on(
         open_env(named if env is None else env, usual, **options), start_from
     ), settings
-
-
-def is_log(source: object) -> "TypeIs[Log]":
-    """Whether `source` is a result of `read_log`."""
-    # The readers take half a second to import, and no log exists before they have been.
-    return "hamflow.tables" in sys.modules and isinstance(source, sys.modules["hamflow.tables"].Log)
 
 
 def saved_source(folder: Path, agent: Agent, given: "EnvLike | Log | None") -> Source:

@@ -13,7 +13,7 @@ from hamflow.training.sources.base import Source
 
 
 class Referee:
-    """Sets `agent.verdict`. A log has nothing to act in, and gets none."""
+    """Sets `agent.verdict`. A source with nothing to act in gives its own."""
 
     def __init__(self, agent: Agent, source: Source) -> None:
         self.agent, self.source = agent, source
@@ -32,23 +32,27 @@ class Referee:
     def conclude(self, decisions: int, excess: str | None, *, is_final: bool) -> None:
         """Judge the agent. One that may yet be resumed keeps its weights."""
         more = (findings.impossible_value(excess),) if excess and is_final else ()
-        if (env := self.source.env) is not None:
+        verdict: Verdict | None
+        if (env := self.source.env) is None:
+            verdict = self.source.verdict(self.agent)
+        else:
             earlier = self.earlier if is_final else None
             verdict = judging.judge(
                 self.agent, env, decisions, self.source.last, earlier, is_final=is_final
             )
-            if verdict.restored_from is None:
-                verdict = dataclasses.replace(verdict, findings=verdict.findings + more)
-            self.agent.verdict = verdict
-        elif more:
+        if verdict and verdict.restored_from is None:
+            verdict = dataclasses.replace(verdict, findings=verdict.findings + more)
+        elif more and not verdict:
             print(*more, file=sys.stderr)
+        self.agent.verdict = verdict
 
     def rescue(self, cause: str) -> bool:
         """After a divergence, go back to an earlier policy. False if there is no good one."""
         env, earlier = self.source.env, self.earlier
-        verdict = (
-            None if env is None else earlier and judging.rescue(self.agent, env, earlier, cause)
-        )
+        if env is None:
+            verdict = self.source.verdict(self.agent, cause)
+        else:
+            verdict = earlier and judging.rescue(self.agent, env, earlier, cause)
         self.agent.verdict = verdict or Verdict.diverged(cause)
         return verdict is not None
 

@@ -82,6 +82,7 @@ def test_every_family_resumes_on_a_log_and_goes_on_online(family, tmp_path, tiny
         hamflow.resume(tmp_path, plant_log(0.4))
     resumed = hamflow.resume(tmp_path, log)
     assert resumed.act([1.0]) == whole.act([1.0]) == hamflow.load(tmp_path).act([1.0])
+    assert resumed.value([1.0]) == whole.value([1.0])
     further = hamflow.train(resumed, "lq", **tiny)
     assert further.system.actions.high == (5.0,) and further.model.support.freedom == 1
 
@@ -98,7 +99,7 @@ def test_a_discrete_policy_takes_only_actions_that_the_log_has_there(temperature
 
 
 def test_a_soft_policy_s_density_integrates_to_one():
-    agent = hamflow.train("ct_sac", plant_log(), **QUICK)
+    agent = hamflow.train("ct_sac", plant_log(), held_out=0, **QUICK)
     actions = np.linspace(-3, 3, 20_001)
     density = np.exp(agent.log_prob([0.3], actions[:, None]))
     assert np.trapezoid(density, actions) == pytest.approx(1, abs=0.02)
@@ -155,6 +156,7 @@ def test_the_command_line_from_a_file_to_further_training(tmp_path, monkeypatch,
         "picard", log="log.csv", **NAMES, reward_is="rate", discount_rate=0.8, updates=40
     )
     assert hamflow.load("run").act([1.0]) == same.act([1.0])
+    assert hamflow.load("run").value([1.0]) == same.value([1.0])
     assert json.loads(Path("run/summary.json").read_text())["integrated_return"] is None
     assert main(["eval", "run"]) == 1 and "trained on a log" in capsys.readouterr().err
     for command in (
@@ -174,6 +176,7 @@ def test_a_run_reads_its_file_again_to_resume(tmp_path):
     assert main(["resume", str(tmp_path / "run")]) == 0
     whole = hamflow.train("picard", log, **settings)
     assert hamflow.load(tmp_path / "run").act([1.0]) == whole.act([1.0])
+    assert hamflow.load(tmp_path / "run").value([1.0]) == whole.value([1.0])
 
 
 @pytest.mark.parametrize(
@@ -215,4 +218,6 @@ def test_a_swing_up_is_learned_from_a_controller_that_never_swings_up(monkeypatc
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "recipes" / "benchmarks")
     import logs
 
-    assert logs.learn("picard", "pendulum", "noisy", seed=0)["gap closed"] > 0.5
+    row = logs.learn("pendulum", 200_000, "dithered", seed=0)
+    assert row["is_improved"]
+    assert row["learned"] - row["controller"] > 0.5 * (row["best"] - row["controller"])

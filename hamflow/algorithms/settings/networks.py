@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 from hamflow.actions import Box
-from hamflow.algorithms.settings.fields import Depth, NonNegative, Role, between
+from hamflow.algorithms.settings.fields import Depth, NonNegative, Role, Share, between
 from hamflow.algorithms.settings.system import System
 from hamflow.errors import SettingError
 from hamflow.modules.behaviour import Behaviour
@@ -32,6 +32,9 @@ class NetworkOptions:
     reach: NonNegative = 2.0
     """From a log, how far the policy may go from the median logged action in a state, in multiples
     of the range that held 95% of them. 0 imitates the log."""
+    held_out: Share = 0.0
+    """The share of a log that is kept from training, to judge the policy by. There the default is
+    0.35. With 0, the policy is returned unjudged."""
 
     def _shared(self, system: System, body: Body, *, adds: bool) -> Body:
         """`body` for each of the `parts`."""

@@ -128,6 +128,11 @@ class Harness(nn.Module):
             span *= 2
         return torch.cat([filters, observation], -1)
 
+    def resumed(self, observation: Tensor, filters: Tensor) -> Tensor:
+        """The state after `observe`, where `recall` gave these."""
+        begun, _, held, _ = filters.new_zeros(len(filters), self.state_size).split(self._parts, -1)
+        return torch.cat([begun + 1, observation, held, filters], -1)
+
     def _filtering(self, change: Tensor, held: Tensor, elapsed: Tensor) -> tuple[Tensor, Tensor]:
         """The factor on the filters over a hold, and what is added to them."""
         plan, age = self.plan, elapsed * self.rates

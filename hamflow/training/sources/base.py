@@ -17,6 +17,7 @@ from hamflow.evaluation.pricing import first_price
 from hamflow.evaluation.trial import Measurement
 from hamflow.layouts import Layout
 from hamflow.modules.layers import ActionScale
+from hamflow.runs.verdict import Verdict
 
 
 class Source(ABC):
@@ -81,6 +82,10 @@ class Source(ABC):
 
     def finish(self, agent: Agent) -> None:  # noqa: B027 (a log has nothing to settle)
         """Settle what depends on the final networks, before they are measured."""
+
+    def verdict(self, agent: Agent, divergence: str | None = None) -> Verdict | None:
+        """Where there is no `env` to judge `agent` on, judge it and make it act accordingly."""
+        return None
 
     def snapshot(self) -> dict[str, Any]:
         return {}

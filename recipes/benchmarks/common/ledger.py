@@ -21,7 +21,9 @@ Job = Callable[[], Row]
 class Ledger:
     """One line of JSON for each named job. Delete a line, or the file, to measure again."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, fresh: bool = True) -> None:
+        """With `fresh`, each job gets a new process."""
+        self.fresh = fresh
         self.path = Path(__file__).parents[1] / "results" / f"{name}.jsonl"
         self.path.parent.mkdir(exist_ok=True)
         self.path.touch()
@@ -34,7 +36,7 @@ class Ledger:
         """Run the jobs that have no row yet on a sweep's workers, saving results as they come."""
         done = self.rows()
         left = {name: partial(_measure, job) for name, job in jobs.items() if name not in done}
-        with closing(completed(left, processes, ray, fresh=True)) as outcomes:
+        with closing(completed(left, processes, ray, fresh=self.fresh)) as outcomes:
             for name, outcome in outcomes:
                 row = {"job": name} | outcome.result()
                 with self.path.open("a") as file:

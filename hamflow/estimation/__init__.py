@@ -1,0 +1,1 @@
+"""What a log alone can tell: a fitted simulator, and a policy's value with an interval."""
