@@ -34,12 +34,12 @@ class FittedEnv(TimedEnv):
 
 
 @overload
-def evaluate(policy: Agent | Controller, env: "Log", *more: Any, **named: Any) -> Estimate: ...
-@overload
 def evaluate(
     policy: Agent | Controller | None = None, env: TimedEnv | None = None, *more: Any, **named: Any
 ) -> Evaluation: ...
-def evaluate(  # type: ignore[misc]
+@overload
+def evaluate(policy: Agent | Controller, env: "Log", *more: Any, **named: Any) -> Estimate: ...
+def evaluate(
     policy: Agent | Controller | None = None,
     env: "TimedEnv | Log | None" = None,
     episodes: int = 20,

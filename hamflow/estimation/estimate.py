@@ -14,8 +14,9 @@ from hamflow.estimation.fit import Fit, Miss, Outcome
 from hamflow.estimation.trials import shared_lanes
 from hamflow.evaluation.controllers import Controller
 
-MOST_OUTSIDE = 0.25
-"""A policy that spends more of its discounted time outside the cover gets no estimate."""
+MOST_OUTSIDE, MOST_ASTRAY = 0.25, 0.2
+"""A policy gets no estimate if it spends over the first share of its discounted time outside the
+cover, or the second more than the logged behaviour does after first leaving it."""
 TRANSFER = 0.1
 """The share of a difference between two policies that all members may get wrong alike."""
 MISFITS = 2.5
@@ -77,7 +78,7 @@ class Estimator:
         left = (
             f"The policy spends {outside:.0%} of its time in states or actions that the log lacks"
         )
-        if outside > MOST_OUTSIDE:
+        if outside > MOST_OUTSIDE or self._astray(found) > MOST_ASTRAY:
             told = f"{left}. Keep it nearer to the logged actions, or log with more dither."
             return Estimate.unknown(self.rate, (told,), outside), None
         value = float(found.returns.mean()) + self.bias
@@ -105,12 +106,16 @@ class Estimator:
 
     def _doubt(self, ours: Outcome, theirs: Outcome) -> float:
         """What all members may get wrong alike."""
-        # Even the logged behaviour strays now and then, and the bias has the cost of that.
-        outside = max(x.exposure.outside for x in (ours, theirs)) - self.behaviour.exposure.outside
-        stake = self.fit.rows.get(("next", keys.REWARD_RATE)).std().item() / self.rate
+        rewards = self.fit.rows.get(("next", keys.REWARD_RATE)).numpy()
+        stake = float(np.ptp(np.quantile(rewards, [0.01, 0.99]))) / 2 / self.rate
+        astray = max(self._astray(ours), self._astray(theirs))
         difference = abs(float(ours.returns.mean() - theirs.returns.mean()))
         misfit = MISFITS * self.fit.model.reward_misfit / self.rate
-        return abs(self.bias) + misfit + TRANSFER * difference + max(0.0, outside) * stake
+        return abs(self.bias) + misfit + TRANSFER * difference + astray * stake
+
+    def _astray(self, found: Outcome) -> float:
+        # Even the logged behaviour strays now and then, and the bias has the cost of that.
+        return max(0.0, found.exposure.astray - self.behaviour.exposure.astray)
 
     def _headroom(self, found: Outcome) -> float:
         return max(0.0, found.exposure.headroom - self.behaviour.exposure.headroom)

@@ -81,7 +81,8 @@ class Fit:
         self.starts = torch.from_numpy(starts[np.lexsort(starts.T[::-1])])
         hold = float(log.duration.sum()) / log.transitions
         self.memory = memory_of(size := starts.shape[1], self.actions, hold)
-        self._past = self.memory.recall(*logged.columns(log))[log.duration > 0][chosen, :-size]
+        recalled = self.memory.recall(*logged.columns(log))[torch.from_numpy(log.duration > 0)]
+        self._past = recalled[chosen, :-size]
         self._checks: dict[float, tuple[Miss, Outcome]] = {}
 
     @classmethod

@@ -64,12 +64,14 @@ class Report:
         columns = torch.cat([rows.get(keys.OBSERVATION), action], 1)
         lows, highs = columns.quantile(torch.tensor([0.005, 0.995]), 0).tolist()
         names = [*options["observation"], *options["action"]]
+        miss = None if doubts else fit.checked(discount_rate)[0]
         return cls(
             dict(zip([*options["observation"], "reward"], shares, strict=True)),
             dict(zip(names, zip(lows, highs, strict=True), strict=True)),
             model.has_memory,
             discount_rate,
-            *((None, None) if doubts else fit.checked(discount_rate)[0]),
+            miss.mean if miss else None,
+            miss.standard_error if miss else None,
             doubts,
         )
 

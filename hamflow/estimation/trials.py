@@ -24,10 +24,12 @@ show how the members differ, and the others add precision."""
 
 @dataclass
 class Exposure:
-    """How far a policy's episodes rest on what a model cannot know. Both are discounted means."""
+    """How far a policy's episodes rest on what a model cannot know. All are discounted means."""
 
     outside: float = 0.0
     """The share of time outside the log's cover."""
+    astray: float = 0.0
+    """The share of time since first leaving it. The model may wrongly bring an episode back."""
     headroom: float = 0.0
     """What more would be earned if every rate near the best logged one were the best. A model
     rounds off a sharp peak, which a dithered log seldom hits and a steady policy may sit on."""
@@ -51,6 +53,7 @@ class Trial(FittedSimulator):
         lane = torch.arange(lanes)
         self._stream = torch.where(lane < shared_lanes(lanes), lane - lane % MEMBERS, lane)
         self._holds, self._outside, self._running = 0, lane < 0, lane >= 0
+        self._has_left = self._outside
 
     def hold(self, action: Tensor, duration: Tensor) -> Hold:
         # Drawn either way, so that imitation meets the same noise as any policy.
@@ -62,6 +65,8 @@ class Trial(FittedSimulator):
         hold, weight = self._ended(super().hold(action, duration)), weight * self._running
         room = (self._best - hold.reward_rate).clamp(min=0) * (hold.reward_rate > self._high)
         self.exposure.outside += rate * (weight * self._outside).mean().item()
+        self._has_left = self._has_left | self._outside
+        self.exposure.astray += rate * (weight * self._has_left).mean().item()
         self.exposure.headroom += (weight * room).mean().item()
         self._running = self._running & ~(hold.terminated | hold.truncated)
         return hold

@@ -52,7 +52,7 @@ class Referee:
         if env is None:
             verdict = self.source.verdict(self.agent, cause)
         else:
-            verdict = earlier and judging.rescue(self.agent, env, earlier, cause)
+            verdict = judging.rescue(self.agent, env, earlier, cause) if earlier else None
         self.agent.verdict = verdict or Verdict.diverged(cause)
         return verdict is not None
 
