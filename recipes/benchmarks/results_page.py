@@ -117,6 +117,30 @@ def collectors() -> Cells:
             yield from ((f"{match[1]}, {workers}", name, x, ".1f") for name, x in own.items())
 
 
+def intervals() -> Cells:
+    groups = defaultdict(list)
+    for match, row in matching("logs", r"estimate \S+ (\d+) (\S+) \d+"):
+        groups[f"{int(match[1]):,} rows, {match[2]}"].append(row)
+    for name, rows in sorted(groups.items()):
+        given = [row for row in rows if "low" in row]
+        yield name, "count", len(rows), ".0f"
+        yield name, "refused", len(rows) - len(given), ".0f"
+        yield name, "truth outside", sum(not x["low"] <= x["true"] <= x["high"] for x in given), ".0f"
+        if widths := [(x["high"] - x["low"]) / 2 / abs(x["true"]) for x in given]:
+            yield name, "median half-width", median(widths), ".1%"
+        yield name, "most seconds", max(row["seconds"] for row in rows), ".0f"
+
+
+def from_logs() -> Cells:
+    for match, row in matching("logs", r"learn (.*) \d+"):
+        returned = row["learned" if row["is_improved"] else "imitation"]
+        for name, figure in (row | {"returned": returned}).items():
+            if name in ("controller", "imitation", "learned", "returned", "best", "random"):
+                yield match[1], name, figure, ".4g"
+        yield match[1], "ok", row["ok"], ".0%"
+        yield match[1], "seconds", row["seconds"], ".0f"
+
+
 ERRORS = {"value_error": ".2%", "return_gap": ".2%"}
 FLOWS = {f"{flow} {name}": ".2%" for flow in ("hard", "soft") for name in ERRORS}
 FLOWS |= {"soft total_variation": ".3f"}
@@ -140,9 +164,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "single critic": partial(listed, "run", "accuracy/single-critic", r"(.*), seed \d+", TIMED),
     "martingale": partial(listed, "task", "accuracy/martingale", r"(.*), seed \d+", TIMED),
     "ppo": partial(listed, "task", "accuracy/ppo", r"(.*), seed \d+", TIMED),
-    "logs": partial(
-        listed, "run", "logs", r"(.*) \d+", {"gap closed": ".1%", "value error": ".1%"}
-    ),
+    "estimates": lambda: table("logs", intervals()),
+    "logs": lambda: table("log", from_logs()),
     "trading": partial(
         listed, "market", "trading", r"(planted) \d+", {"share of best": ".0%", "seconds": ".0f"}
     ),
