@@ -44,5 +44,7 @@ def judge(agent: Agent, log: "Log", logged_return: float) -> Verdict:
 
 
 def after_divergence(cause: str, logged_return: float) -> Verdict:
-    told = (f"The run diverged, so its V cannot be trusted. {cause}", IMITATES)
+    # The cause goes on to advice about exploring, which a log does not do.
+    what = cause.partition(". ")[0]
+    told = (f"{what}, so V cannot be trusted. Try a lower polyak_rate.", IMITATES)
     return Verdict(False, told, divergence=cause, is_improved=False, logged_return=logged_return)

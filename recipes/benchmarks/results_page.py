@@ -125,7 +125,12 @@ def intervals() -> Cells:
         given = [row for row in rows if "low" in row]
         yield name, "count", len(rows), ".0f"
         yield name, "refused", len(rows) - len(given), ".0f"
-        yield name, "truth outside", sum(not x["low"] <= x["true"] <= x["high"] for x in given), ".0f"
+        yield (
+            name,
+            "truth outside",
+            sum(not x["low"] <= x["true"] <= x["high"] for x in given),
+            ".0f",
+        )
         if widths := [(x["high"] - x["low"]) / 2 / abs(x["true"]) for x in given]:
             yield name, "median half-width", median(widths), ".1%"
         yield name, "most seconds", max(row["seconds"] for row in rows), ".0f"

@@ -13,6 +13,7 @@ from hamflow.cli import main
 from hamflow.data import logged
 from hamflow.errors import DivergenceError, SettingError
 from hamflow.estimation.blocks import blocks_of, is_held_out
+from hamflow.report import ranking
 from hamflow.training.sources.logs import Logged
 
 NAMES = {"time": "time", "observation": "x", "action": "a", "reward": "r", "episode": "run"}
@@ -72,6 +73,21 @@ def test_a_policy_that_leaves_the_log_gets_no_estimate(tank):
     found = hamflow.evaluate(lambda x: x * 0 + 6, tank, discount_rate=0.8)
     assert math.isnan(found.discounted_return) and (found.low, found.high) == (-math.inf, math.inf)
     assert found.outside > 0.9 and "log lacks" in str(found)
+
+
+def test_a_policy_that_only_passes_beyond_the_log_gets_none_either(tank):
+    class Kick:
+        """Far too hard at the first decision, and then as the log."""
+
+        def reset(self):
+            self.decisions = 0
+
+        def __call__(self, x):
+            self.decisions += 1
+            return -0.2 * x + 6 * (self.decisions == 1)
+
+    found = hamflow.evaluate(Kick(), tank, discount_rate=0.3)
+    assert found.outside < 0.25 and math.isnan(found.discounted_return)
 
 
 def test_the_fitted_simulator_has_the_drift_the_diffusion_and_the_reward(tank, tiny):
@@ -141,6 +157,8 @@ def test_a_small_log_gives_the_logged_behaviour_also_when_loaded(tmp_path):
         assert np.array_equal(hamflow.load(tmp_path / folder).act(x), agent.act(x))
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
     assert "policy_value" not in summary and summary["verdict"]["is_improved"] is False
+    (rank,) = ranking.rank({("log", "picard"): [tmp_path / "run"]}, tmp_path)
+    assert rank.score == agent.verdict.logged_return
 
 
 def test_a_run_that_diverges_gives_the_logged_behaviour(tmp_path):
