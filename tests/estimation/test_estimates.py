@@ -139,7 +139,8 @@ def test_the_safe_action_is_returned_where_the_commoner_one_crashes():
             rows.append((time + 2, random.normal(), 0, -5.0, run, 1))
             run += 1
     frame = pd.DataFrame(rows, columns=["time", "x", "a", "r", "run", "end"])
-    log = hamflow.read_log(frame, **NAMES, reward_is="amount", terminated="end", action_count=2)
+    ends = {"terminated": "end", "terminated_by": "state"}
+    log = hamflow.read_log(frame, **NAMES, **ends, reward_is="amount", action_count=2)
     agent = hamflow.train("picard", log, discount_rate=0.1, updates=200, compile=False)
     assert agent.verdict.ok and agent.act([[-1.0], [1.0]]).tolist() == [0, 0]
     # A rate of 1/2 for ever.
