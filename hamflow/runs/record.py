@@ -57,10 +57,15 @@ class Record:
         if (support := self.model.support) is not None:
             support.reach.fill_(0.0 if imitates else self.settings.reach)
 
+    def weights(self) -> dict[str, Any]:
+        """What its file of weights holds. That has to give the same policy without the verdict."""
+        imitates = {"imitates": True} if self.verdict and self.verdict.imitates else {}
+        return self.model.state_dict() | imitates
+
     def save(self, folder: str | Path) -> None:
         """Write the agent to a new folder, for `hamflow.load`."""
         with held(folder, new=True) as path:
-            write_stamped(path / WEIGHTS, self.model.state_dict(), stamp := self.stamp())
+            write_stamped(path / WEIGHTS, self.weights(), stamp := self.stamp())
             verdict = self.verdict and dataclasses.asdict(self.verdict)
             write_json(path / CONFIG, self.config() | {"stamp": stamp, "verdict": verdict})
 
@@ -138,6 +143,7 @@ class Record:
         with seeds.seeded(settings.seed, "networks"):
             model = settings.whole_model(system, own)
         weights = read_stamped(folder / WEIGHTS, config.get("stamp"))
+        imitates = weights.pop("imitates", False)
         try:
             model.load_state_dict(weights)
         except RuntimeError as error:
@@ -148,7 +154,7 @@ class Record:
                 f"{folder / WEIGHTS} does not fit the networks of {CONFIG}. {remedy}.\n{error}"
             ) from error
         record = cls(config["algorithm"], settings, system, model, own, *history, _verdict(folder))
-        record.set_reach(imitates=bool(record.verdict and record.verdict.imitates))
+        record.set_reach(imitates=imitates)
         return record
 
 

@@ -107,7 +107,7 @@ class RunWriter:
             if self._cost < RAREST_SHARE * (time.perf_counter() - self._saved) and not is_last:
                 self.checkpoint()
             else:
-                self._write(WEIGHTS, self.agent.model.state_dict())
+                self._write(WEIGHTS, self.agent.weights())
 
     def checkpoint_if_due(self) -> None:
         if 0 < self.agent.settings.checkpoint_seconds < time.perf_counter() - self._saved:
@@ -118,7 +118,7 @@ class RunWriter:
             began = time.perf_counter()
             if self.agent.settings.checkpoint_seconds:
                 self._write(STATE, self.training.snapshot() | {"seconds": self.seconds})
-            self._write(WEIGHTS, self.agent.model.state_dict())
+            self._write(WEIGHTS, self.agent.weights())
             self._saved = time.perf_counter()
             self._cost = self._saved - began
 
@@ -130,7 +130,7 @@ class RunWriter:
             if verdict := self.agent.verdict:
                 more["verdict"] = dataclasses.asdict(verdict)
                 if verdict.restored_from is not None or self.agent.harness or verdict.imitates:
-                    self._write(WEIGHTS, self.agent.model.state_dict())
+                    self._write(WEIGHTS, self.agent.weights())
             write_json(self.folder / SUMMARY, last | {"status": status, **more})
             if status == "finished":
                 (self.folder / STATE).unlink(missing_ok=True)

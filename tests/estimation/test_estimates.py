@@ -160,6 +160,8 @@ def test_a_small_log_gives_the_logged_behaviour_also_when_loaded(tmp_path):
     assert "policy_value" not in summary and summary["verdict"]["is_improved"] is False
     (rank,) = ranking.rank({("log", "picard"): [tmp_path / "run"]}, tmp_path)
     assert rank.score == agent.verdict.logged_return
+    (tmp_path / "run" / "summary.json").unlink()
+    assert np.array_equal(hamflow.load(tmp_path / "run").act(x), agent.act(x))
 
 
 def test_a_run_that_diverges_gives_the_logged_behaviour(tmp_path):
