@@ -71,8 +71,8 @@ class Refiner:
     @torch.enable_grad()
     def _round(self, steps: int, rate: float) -> None:
         sizing = list(self._sizes.parameters())
-        groups = [{"params": self._trained}, {"params": sizing, "lr": 1e-2}]
-        adam = torch.optim.Adam(groups, betas=(0.7, 0.95))
+        adam = torch.optim.Adam(self._trained, betas=(0.7, 0.95))
+        adam.add_param_group({"params": sizing, "lr": 1e-2})
         for step in range(1, steps + 1):
             share = step / (steps + 1)
             adam.param_groups[0]["lr"] = rate * min(5 * share, 1.25 * (1 - share))

@@ -254,7 +254,7 @@ class Picard(Soft, Decoupled):
             direct=self.direct,
             reward_scale=system.scales.reward_spread,
             literal=self.literal,
-            penalty=model.penalty,
+            penalty=model.penalty if isinstance(model, DecoupledModel) else None,
             anchored=bool(system.scales.horizon),
             weighs_durations=system.has_events and not self.duration_sampling,
         )

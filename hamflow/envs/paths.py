@@ -51,9 +51,10 @@ class Paths:
         places, beta = places.repeat(2, 1), self._discount_rate
         seen = system.place(places[:, :-1], places[:, -1]).float()
         discount, total = torch.ones(len(seen)), torch.zeros(len(seen), dtype=torch.float64)
-        observations, actions, discounts = [], [], []
+        observations, actions, discounts = (list[Tensor]() for _ in range(3))
         while len(actions) < decisions and discount.any():
-            observations.append(seen), discounts.append(discount)
+            observations.append(seen)
+            discounts.append(discount)
             actions.append(action := policy(seen))
             after = env.advance(action)
             names = keys.REWARD, keys.LUMP, keys.DURATION, keys.TERMINATED
