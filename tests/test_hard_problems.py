@@ -106,7 +106,9 @@ class Linear:
         return total
 
     def learn(self, decisions):
-        agent = hamflow.train("picard", self.env, discount_rate=0.8, decisions=decisions)
+        # These guard the flow, whose faults the equations would cover up.
+        budget = {"discount_rate": 0.8, "decisions": decisions}
+        agent = hamflow.train("picard", self.env, pathwise=False, **budget)
         return agent, self.cost(agent.act) / self.cost(lambda x: -2 * x @ self.P @ self.B)
 
 
