@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from hamflow import keys
 from hamflow.agents.agent import Agent
@@ -95,6 +94,9 @@ class Estimator:
 
     def _chance(self, returns: np.ndarray, level: float) -> float:
         """What the resampling of the log and the noise of the simulation leave open."""
+        # Imported here, since only a log needs it and every run loads this file.
+        from scipy import stats
+
         shared = returns[: shared_lanes(len(returns))].reshape(-1, MEMBERS)
         own = returns[shared.size :]
         between = shared.mean(0).var(ddof=1) * (1 + 1 / MEMBERS)
