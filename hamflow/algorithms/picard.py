@@ -202,10 +202,10 @@ class Picard(Soft, Decoupled):
 
     def refine(self, model: Model, env: TimedEnv, system: System) -> None:
         simulator, steps = env.simulator, self.updates // UPDATES_PER_PATH_STEP
-        is_smooth = isinstance(system.actions, Box) and system.actions.is_continuous
         is_known = isinstance(simulator, SDESimulator) and not simulator.problem.jumps
         is_hard = model.actor_network is not None and not model.alpha.soft
-        if self.pathwise and is_smooth and is_known and is_hard and steps >= LEAST_PATH_STEPS:
+        is_possible = _is_smooth(system) and is_known and is_hard
+        if self.pathwise and is_possible and steps >= LEAST_PATH_STEPS:
             explorer = replace(self, warmup=0).explorer
             refine_actor(model, env, system, explorer, min(steps, MOST_PATH_STEPS))
 
@@ -272,8 +272,7 @@ class Picard(Soft, Decoupled):
         return Explorer(model, share, noise, time, self.warmup, grain)
 
     def _learns_drift(self, system: System) -> bool:
-        is_smooth = isinstance(system.actions, Box) and system.actions.is_continuous
-        is_possible = is_smooth and not self.richardson and not self.generator
+        is_possible = _is_smooth(system) and not self.richardson and not self.generator
         if self.learned_drift and not is_possible:
             raise SettingError(
                 "learned_drift needs continuous actions, without richardson or generator. Leave it"
@@ -338,6 +337,10 @@ class Picard(Soft, Decoupled):
         # At most: a drift, the noises and two jumps.
         known = 4 * (3 + min(self.probes, system.observation_size)) * system.observation_size
         return super()._row_bytes(system) + self.generator * known
+
+
+def _is_smooth(system: System) -> bool:
+    return isinstance(system.actions, Box) and system.actions.is_continuous
 
 
 def _given(setting: float | None, default: float) -> float:
